@@ -1,0 +1,66 @@
+// Integers, element types and small arithmetic, for host and device alike.
+#pragma once
+
+namespace gemmloom::detail {
+
+using u8 = unsigned char;
+using u16 = unsigned short;
+using u32 = unsigned int;
+using i64 = long long;
+using u64 = unsigned long long;
+
+/// `tf32` is stored as f32, and multiplied with 10 bits of mantissa.
+enum class Type : u8 { bf16, f16, tf32, f32, f64 };
+
+constexpr int bytes_of(Type type) {
+  return type == Type::f64 ? 8 : type == Type::bf16 || type == Type::f16 ? 2 : 4;
+}
+
+/// The type in which products of `input` are summed.
+constexpr Type sum_type(Type input) { return input == Type::f64 ? Type::f64 : Type::f32; }
+
+template <bool Condition, class Then, class Else>
+struct Choice {
+  using Result = Then;
+};
+template <class Then, class Else>
+struct Choice<false, Then, Else> {
+  using Result = Else;
+};
+template <bool Condition, class Then, class Else>
+using Choose = typename Choice<Condition, Then, Else>::Result;
+
+/// How an element lies in memory: 16-bit types travel as their bits.
+template <Type T>
+using Stored = Choose<bytes_of(T) == 2, u16, Choose<T == Type::f64, double, float>>;
+template <Type T>
+using Sum = Stored<sum_type(T)>;
+
+/// The widest access that one lane makes.
+constexpr int vector_bytes = 16;
+
+/// Values that move in one access.
+template <class T, int Count = vector_bytes / sizeof(T)>
+struct alignas(sizeof(T) * Count) Vector {
+  T at[Count];
+};
+
+template <class T>
+constexpr T lesser(T a, T b) {
+  return b < a ? b : a;
+}
+template <class T>
+constexpr T greater(T a, T b) {
+  return a < b ? b : a;
+}
+template <class T>
+constexpr T ceil_div(T value, T divisor) {
+  return value / divisor + (value % divisor != 0 ? 1 : 0);
+}
+template <class T>
+constexpr T round_up(T value, T step) {
+  return ceil_div(value, step) * step;
+}
+constexpr bool is_power_of_two(int value) { return value > 0 && (value & (value - 1)) == 0; }
+
+}  // namespace gemmloom::detail

@@ -1,0 +1,86 @@
+// The compile-time description of one GEMM kernel: its template argument.
+//
+// A kernel multiplies two operands of rows x K, `a` and `b`, and its tile has a's rows as rows and
+// b's rows as columns. With `swap`, its `a` is the user's B and its tile is D transposed.
+#pragma once
+
+#include "gemmloom/kernel/core/numbers.hpp"
+
+namespace gemmloom::detail {
+
+enum class Target : u8 { sm_80, sm_89, sm_90a, sm_120 };
+
+constexpr int wave_size(Target /*target*/) { return 32; }
+
+/// Which dimension of an operand is contiguous in memory.
+enum class Major : u8 { k, mn };
+enum class Side : u8 { a, b };
+
+/// The matrix instruction: wgmma, mma.sync, or plain fused multiply-adds.
+enum class Instruction : u8 { wgmma, mma, fma };
+
+enum class PipelineKind : u8 {
+  specialized,
+  memory,
+  compute,
+  pingpong,
+  async,
+  direct_b,
+  wave_groups
+};
+
+/// How a block GEMM orders a stage's reads and multiplies.
+enum class Scheduler : u8 { intrawave, interwave };
+
+/// Who sums the parts of a tile whose K is split.
+enum class Reduction : u8 {
+  none,
+  cluster,    // the workgroups of one cluster, through shared memory
+  workspace,  // the last workgroup to finish, through global memory
+  launch,     // a second kernel
+};
+
+/// How results reach global memory: from registers, or through shared memory.
+enum class Store : u8 { direct, staged, tma };
+
+struct Spec {
+  Target target = Target::sm_90a;
+  Type input = Type::bf16;
+  Type output = Type::bf16;
+  Major a_major = Major::k;
+  Major b_major = Major::k;
+  bool swap = false;
+  bool d_column_major = false;  // the user's D
+  bool d_vectors = true;        // D's lines are whole, aligned vectors
+  bool reads_c = false;
+
+  PipelineKind pipeline = PipelineKind::specialized;
+  Scheduler scheduler = Scheduler::intrawave;
+  Instruction instruction = Instruction::wgmma;
+  int tile_m = 0, tile_n = 0, tile_k = 0;
+  int waves_m = 0, waves_n = 0;  // that share one tile
+  int stages = 0;
+  bool alternate = false;    // two consumers take tiles in turn
+  bool preshuffled = false;  // b lies in the order of its fragments
+
+  int cluster_m = 1, cluster_n = 1;  // neighbouring tiles that share their loads
+  int cluster_k = 1;                 // workgroups that share a tile
+  Reduction reduction = Reduction::none;
+  Store store = Store::tma;
+
+  constexpr int tile_rows(Side side) const { return side == Side::a ? tile_m : tile_n; }
+  constexpr Major major(Side side) const { return side == Side::a ? a_major : b_major; }
+  /// How many workgroups receive each of this side's tiles.
+  constexpr int sharers(Side side) const { return side == Side::a ? cluster_n : cluster_m; }
+  constexpr int cluster_size() const { return cluster_m * cluster_n * cluster_k; }
+  constexpr int waves() const { return waves_m * waves_n; }
+  constexpr int tile_threads() const { return waves() * wave_size(target); }
+  constexpr int sums_per_lane() const { return tile_m * tile_n / tile_threads(); }
+  constexpr int sum_bytes() const { return bytes_of(sum_type(input)); }
+  /// Whether D is contiguous down the tile's columns.
+  constexpr bool stores_transposed() const { return swap != d_column_major; }
+
+  constexpr bool operator==(const Spec&) const = default;
+};
+
+}  // namespace gemmloom::detail

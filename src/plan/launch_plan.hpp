@@ -1,0 +1,45 @@
+// The launches that compute one Problem with one Config.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "backend/device.hpp"
+#include "jit/source.hpp"
+#include "problem/problem.hpp"
+#include "select/config.hpp"
+
+namespace gemmloom {
+
+/// Throws an Error that names the flag if `problem` has more multiply-adds than `limit`.
+void check_emulator_limit(const Problem& problem, std::int64_t limit);
+
+/// The GEMM kernel of a configuration.
+KernelSource gemm_source(const detail::Spec& spec, const KernelTree& tree = {});
+
+/// Every kernel that a plan would load, in launch order. Needs no device.
+std::vector<KernelSource> plan_sources(const Problem& problem, const Chip& chip,
+                                       const Config& config, const KernelTree& tree = {});
+
+class LaunchPlan {
+ public:
+  /// Loads the kernels. `config` must come from the selector, for this problem and chip.
+  LaunchPlan(Device& device, const Problem& problem, const Config& config,
+             const KernelTree& tree = {});
+
+  [[nodiscard]] Device& device() const;
+  [[nodiscard]] const Problem& problem() const;
+  [[nodiscard]] const Config& config() const;
+  [[nodiscard]] std::size_t workspace_bytes() const;
+
+  /// Checks the pointers, then queues the launches.
+  void run(const Operands& operands, void* stream, void* workspace) const;
+
+ private:
+  struct State;
+  std::shared_ptr<const State> state_;
+};
+
+}  // namespace gemmloom

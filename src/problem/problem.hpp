@@ -1,0 +1,55 @@
+// A product as a plain value: everything that decides which kernels run, and no pointers.
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+#include "gemmloom/gemmloom.hpp"
+
+namespace gemmloom {
+
+/// The largest M, N, K or batch. Kernels count rows in 32 bits, with room to overshoot a tile.
+constexpr std::int64_t max_extent = (std::int64_t{1} << 31) - (1 << 16);
+
+/// Where a matrix's elements lie. Strides count elements; a batch stride of 0 broadcasts.
+struct Layout {
+  std::int64_t row_stride = 0;
+  std::int64_t column_stride = 0;
+  std::int64_t batch_stride = 0;
+  bool aligned = true;  // the first element, to 16 bytes
+
+  auto operator<=>(const Layout&) const = default;
+};
+
+/// D (m x n) = alpha A (m x k) B (k x n) + beta C, `batch` times.
+struct Problem {
+  std::int64_t m = 0, n = 0, k = 0, batch = 1;
+  DType input = DType::bf16;
+  DType output = DType::bf16;
+  Precision precision = Precision::exact;
+  bool reads_c = false;
+  Layout a, b, c, d;
+
+  [[nodiscard]] bool empty() const { return m == 0 || n == 0 || batch == 0; }
+  auto operator<=>(const Problem&) const = default;
+};
+
+int element_bytes(DType dtype);
+std::string_view name_of(DType dtype);
+/// Throws an Error that lists the types if `name` is none of them.
+DType parse_dtype(std::string_view name);
+
+/// Checks sizes, types and strides, and throws an Error that names the first fault.
+/// A null pointer counts as aligned, so a product can be described before it has memory.
+Problem describe(const ConstView& a, const ConstView& b, const View& d, const Options& options);
+
+/// The bytes from each matrix's first element to the end of its last.
+struct Spans {
+  std::int64_t a = 0, b = 0, c = 0, d = 0;
+};
+Spans spans_of(const Problem& problem);
+
+/// Throws if a pointer is null or less aligned than `problem` says, or if D overlaps an input.
+void check_operands(const Problem& problem, const Operands& operands);
+
+}  // namespace gemmloom

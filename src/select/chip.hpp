@@ -1,0 +1,35 @@
+// What the selector knows of a GPU.
+#pragma once
+
+#include <array>
+#include <string>
+#include <string_view>
+
+#include "gemmloom/kernel/core/spec.hpp"
+
+namespace gemmloom {
+
+constexpr int max_cluster_size = 8;
+
+struct Chip {
+  std::string name;  // as --chip takes it
+  detail::Target target = detail::Target::sm_90a;
+  int compute_capability = 90;  // 10 x major + minor
+  int sms = 0;
+  int shared_bytes = 0;  // the most for one workgroup
+  double l2_bytes = 0;
+  double memory_bytes_per_us = 0;
+  double clocks_per_us = 0;  // sustained under a GEMM
+  double flops_per_clock = 0;  // of one SM, on 16-bit inputs
+  /// How many clusters of each size run at once, with one workgroup on an SM. Index 0 is unused.
+  std::array<int, max_cluster_size + 1> resident_clusters{};
+};
+
+/// Throws an Error that lists the chips if `name` is none of them.
+Chip find_chip(std::string_view name);
+
+/// The table's closest entry to a real GPU, whose back end then fills in what it can measure.
+/// Throws for a GPU older than sm_80.
+Chip closest_chip(std::string_view device_name, int compute_capability);
+
+}  // namespace gemmloom

@@ -1,0 +1,24 @@
+// A configuration: the kernel to compile, and the values to launch it with.
+#pragma once
+
+#include <string>
+
+#include "gemmloom/kernel/core/spec.hpp"
+
+namespace gemmloom {
+
+struct Config {
+  detail::Spec spec;
+  int split_k = 1;   // parts for each tile of the last, partial wave
+  int stream_k = 0;  // the last waves, whose K tiles are dealt out evenly
+  int band = 1;      // rows of tiles that are walked together, for L2's sake
+  int sms = 0;       // the most SMs to use
+  int prefetch = 0;  // K tiles fetched into L2 while the previous kernel ends
+
+  bool operator==(const Config&) const = default;
+};
+
+/// Every key, in the form that `--config` and `Options::config` take.
+std::string to_string(const Config& config);
+
+}  // namespace gemmloom
