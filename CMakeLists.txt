@@ -1,2 +1,91 @@
 cmake_minimum_required(VERSION 3.22)
 project(gemmloom VERSION 0.1.0 LANGUAGES CXX)
+
+option(GEMMLOOM_CUDA "Build the CUDA back end if the toolkit's headers are found" ON)
+option(GEMMLOOM_TESTS "Build the tests, benchmarks and examples" ${PROJECT_IS_TOP_LEVEL})
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_CXX_FLAGS_RELEASE "-O2")
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "Release or Debug" FORCE)
+endif()
+
+find_program(GEMMLOOM_CCACHE ccache)
+if(GEMMLOOM_CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
+  # Relative paths let checkouts in different folders share hits.
+  set(CMAKE_CXX_COMPILER_LAUNCHER env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} ${GEMMLOOM_CCACHE})
+endif()
+
+add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -ffunction-sections
+                    -fdata-sections)
+add_link_options(LINKER:--gc-sections)
+
+find_package(Threads REQUIRED)
+find_package(fmt 9 REQUIRED)
+include(cmake/cuda_headers.cmake)
+
+# The .cpp files under `folder`. Folders named cuda/ need the toolkit's headers.
+function(gemmloom_sources result folder)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} ${folder}/*.cpp)
+  if(NOT GEMMLOOM_HAS_CUDA)
+    list(FILTER sources EXCLUDE REGEX "/cuda/")
+  endif()
+  set(${result} ${sources} PARENT_SCOPE)
+endfunction()
+
+# The library, with its insides open to the command and the tests.
+set(kernel_headers_cpp ${PROJECT_BINARY_DIR}/generated/kernel_headers.cpp)
+file(GLOB_RECURSE kernel_headers CONFIGURE_DEPENDS include/gemmloom/kernel/*.hpp)
+add_custom_command(
+  OUTPUT ${kernel_headers_cpp}
+  COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR}/include "-DHEADERS=${kernel_headers}"
+          -DOUTPUT=${kernel_headers_cpp} -P ${PROJECT_SOURCE_DIR}/cmake/embed_headers.cmake
+  DEPENDS ${kernel_headers} cmake/embed_headers.cmake
+  COMMENT "Embedding the kernel headers"
+  VERBATIM)
+
+gemmloom_sources(core_sources src)
+list(FILTER core_sources EXCLUDE REGEX "^src/cli/")
+add_library(gemmloom_core STATIC ${core_sources} ${kernel_headers_cpp})
+target_include_directories(gemmloom_core PUBLIC include src)
+target_compile_definitions(gemmloom_core PUBLIC GEMMLOOM_VERSION="${PROJECT_VERSION}")
+target_link_libraries(gemmloom_core PUBLIC gemmloom_cuda_headers fmt::fmt-header-only
+                                           Threads::Threads ${CMAKE_DL_LIBS})
+
+# The library as users link it.
+add_library(gemmloom SHARED $<TARGET_OBJECTS:gemmloom_core>)
+target_include_directories(gemmloom PUBLIC include)
+target_compile_features(gemmloom PUBLIC cxx_std_20)
+target_link_libraries(gemmloom PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+target_link_options(gemmloom PRIVATE LINKER:--no-undefined
+                    LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map)
+set_target_properties(gemmloom PROPERTIES LINK_DEPENDS ${PROJECT_SOURCE_DIR}/cmake/exports.map)
+
+gemmloom_sources(cli_sources src/cli)
+list(REMOVE_ITEM cli_sources src/cli/main.cpp)
+if(cli_sources)
+  add_library(gemmloom_cli STATIC ${cli_sources})
+  target_link_libraries(gemmloom_cli PUBLIC gemmloom_core)
+else()
+  add_library(gemmloom_cli INTERFACE)
+  target_link_libraries(gemmloom_cli INTERFACE gemmloom_core)
+endif()
+
+if(EXISTS ${PROJECT_SOURCE_DIR}/src/cli/main.cpp)
+  # Commands register themselves, so every object is linked whether or not main refers to it.
+  add_executable(gemmloom_command src/cli/main.cpp $<TARGET_OBJECTS:gemmloom_cli>)
+  target_link_libraries(gemmloom_command PRIVATE gemmloom_core)
+  set_target_properties(gemmloom_command PROPERTIES OUTPUT_NAME gemmloom)
+endif()
+
+if(GEMMLOOM_TESTS)
+  include(cmake/programs.cmake)
+endif()

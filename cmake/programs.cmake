@@ -1,0 +1,42 @@
+# Benchmarks, examples and tests. Adding a file is enough to have it built.
+
+# Builds each `folder`/NAME.cpp as build/`folder`/NAME.
+function(gemmloom_programs folder library)
+  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+  foreach(source IN LISTS sources)
+    cmake_path(GET source STEM name)
+    add_executable(${folder}_${name} ${source})
+    target_link_libraries(${folder}_${name} PRIVATE ${library})
+    set_target_properties(${folder}_${name} PROPERTIES OUTPUT_NAME ${name}
+                                                       RUNTIME_OUTPUT_DIRECTORY ${folder})
+  endforeach()
+endfunction()
+
+gemmloom_programs(bench gemmloom_cli)
+gemmloom_programs(examples gemmloom)
+
+find_package(GTest REQUIRED)
+include(GoogleTest)
+enable_testing()
+
+# Builds tests/AREA/ as build/AREA_tests.
+file(GLOB test_folders CONFIGURE_DEPENDS LIST_DIRECTORIES true tests/*)
+foreach(folder IN LISTS test_folders)
+  cmake_path(GET folder FILENAME area)
+  gemmloom_sources(sources tests/${area})
+  if(NOT sources)
+    continue()
+  endif()
+  add_executable(${area}_tests ${sources})
+  target_include_directories(${area}_tests PRIVATE tests)
+  target_compile_options(${area}_tests PRIVATE -O1) # tests spend their time compiling
+  target_compile_definitions(
+    ${area}_tests
+    PRIVATE GEMMLOOM_SOURCE_DIR="${PROJECT_SOURCE_DIR}"
+            GEMMLOOM_COMMAND="${PROJECT_BINARY_DIR}/gemmloom"
+            GEMMLOOM_BINARY_DIR="${PROJECT_BINARY_DIR}")
+  target_link_libraries(${area}_tests PRIVATE gemmloom_cli GTest::gmock GTest::gtest_main)
+  gtest_discover_tests(
+    ${area}_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES
+    PROPERTIES TIMEOUT 1200 ENVIRONMENT GEMMLOOM_CACHE_DIR=${PROJECT_BINARY_DIR}/kernel-cache)
+endforeach()

@@ -1,0 +1,34 @@
+#include "backend/cuda/driver.hpp"
+
+#include <fmt/core.h>
+
+#include "gemmloom/gemmloom.hpp"
+
+namespace gemmloom::cuda {
+
+const SharedLibrary& driver_library() {
+  // The versioned name belongs to the driver: the toolkit's libcuda.so is a stub for linking.
+  static const SharedLibrary library{"libcuda.so.1"};
+  return library;
+}
+
+void fail(CUresult result, std::string_view call) {
+  const char* name = nullptr;
+  const char* meaning = nullptr;
+  if (GEMMLOOM_DRIVER(cuGetErrorName)(result, &name) != CUDA_SUCCESS ||
+      GEMMLOOM_DRIVER(cuGetErrorString)(result, &meaning) != CUDA_SUCCESS) {
+    throw Error(fmt::format("{} failed with CUDA error {}", call, static_cast<int>(result)));
+  }
+  throw Error(fmt::format("{} failed: {} ({})", call, meaning, name));
+}
+
+CUfunction load_function(const Binary& binary, const std::string& name) {
+  CUlibrary library = nullptr;
+  GEMMLOOM_CU(cuLibraryLoadData, &library, binary.image.data(), nullptr, nullptr, 0, nullptr,
+              nullptr, 0);
+  CUkernel kernel = nullptr;
+  GEMMLOOM_CU(cuLibraryGetKernel, &kernel, library, name.c_str());
+  return reinterpret_cast<CUfunction>(kernel);
+}
+
+}  // namespace gemmloom::cuda

@@ -1,0 +1,41 @@
+// Turns a kernel's text into machine code. Safe to call from many threads and processes at once.
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <string>
+
+#include "gemmloom/kernel/core/handles.hpp"
+#include "jit/source.hpp"
+#include "select/chip.hpp"
+
+namespace gemmloom::jit {
+
+struct Binary {
+  std::string image;  // a cubin, or a shared object
+  std::string log;    // what the compiler said; for a GPU, with ptxas's report
+};
+
+/// `bypass` neither reads nor writes any cache: it is for timing the compiler.
+enum class Caching { use, bypass };
+
+/// Both throw an Error with the compiler's message if the text does not compile.
+Binary compile_for_emulator(const KernelSource& source, Caching caching = Caching::use);
+Binary compile_for_gpu(const KernelSource& source, const Chip& chip,
+                       Caching caching = Caching::use);
+
+/// Whether compile_for_gpu can work. It needs no GPU.
+bool nvrtc_available();
+
+/// Throws unless the text exported a kernel with GEMMLOOM_KERNEL.
+detail::Footprint footprint_of(const Binary& binary);
+
+/// Calls `body` with 0 to count - 1, on all cores. After a failure it starts no more calls, and
+/// throws the exception of the lowest index.
+void parallel_for(std::size_t count, const std::function<void(std::size_t)>& body);
+
+}  // namespace gemmloom::jit
+
+namespace gemmloom {
+using jit::Binary;
+}  // namespace gemmloom

@@ -1,0 +1,24 @@
+// The headers that a kernel's text may include.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "jit/source.hpp"
+
+namespace gemmloom::jit {
+
+struct Header {
+  std::string name;    // as #include spells it
+  std::string origin;  // as messages and __builtin_FILE() give it
+  std::string text;
+};
+using Headers = std::vector<Header>;
+
+/// include/gemmloom/kernel as it was when the library was built.
+const Headers& built_in_headers();
+
+/// The tree's headers as they are now. Throws an Error if a path is not what it should be.
+Headers headers_of(const KernelTree& tree);
+
+}  // namespace gemmloom::jit

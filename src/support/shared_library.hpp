@@ -1,0 +1,39 @@
+// Vendors' libraries are opened at run time, so that gemmloom loads where they are absent.
+#pragma once
+
+#include <filesystem>
+#include <initializer_list>
+#include <string>
+
+namespace gemmloom {
+
+/// Never closed: threads and exit handlers may still be inside it.
+class SharedLibrary {
+ public:
+  /// Opens the first of `names` that the loader accepts, if any.
+  explicit SharedLibrary(std::initializer_list<std::string> names);
+
+  [[nodiscard]] bool loaded() const { return handle_ != nullptr; }
+  /// Both throw an Error with the loader's reason.
+  [[nodiscard]] void* symbol(const char* name) const;
+  [[nodiscard]] std::filesystem::path file() const;
+
+ private:
+  void require_loaded() const;
+
+  void* handle_ = nullptr;
+  std::string failure_;
+};
+
+}  // namespace gemmloom
+
+#define GEMMLOOM_QUOTE(name) #name
+
+/// `function` from `library`, looked up once. Its type, and any _v2 in its name, come from the
+/// vendor's header.
+#define GEMMLOOM_IMPORT(library, function)                                                   \
+  ([] {                                                                                      \
+    static const auto address =                                                              \
+        reinterpret_cast<decltype(&(function))>((library).symbol(GEMMLOOM_QUOTE(function))); \
+    return address;                                                                          \
+  }())
