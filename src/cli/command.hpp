@@ -1,0 +1,73 @@
+// What a command is, and the flags that all commands share.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <nlohmann/json_fwd.hpp>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "backend/device.hpp"
+#include "cli/fields.hpp"
+#include "cli/workload.hpp"
+#include "jit/source.hpp"
+
+namespace gemmloom::cli {
+
+/// The exit status. Commands report bad input by throwing Error.
+enum class Exit { good = 0, finding = 1, bad_input = 2 };
+
+struct Flag {
+  /// "--rounds" or "-o,--output". A name without dashes is a required positional argument.
+  std::string names;
+  std::string help;
+  /// A bool takes no value; a vector takes one each time that the flag is given.
+  std::variant<bool*, std::string*, std::vector<std::string>*, std::int64_t*,
+               std::optional<std::int64_t>*, std::optional<double>*>
+      value;
+};
+
+struct SharedFlags {
+  /// The flags that describe the product, where given.
+  Fields fields;
+  std::string config;
+  std::string chip;
+  bool emulate = false;
+  std::int64_t emulator_limit = Options{}.emulator_limit;
+  std::string kernel_dir;
+  std::string source;
+  bool json = false;
+
+  /// The product. Any of M, N and K that no flag gave is `otherwise`.
+  [[nodiscard]] Workload workload(std::int64_t otherwise) const;
+  [[nodiscard]] Device& device() const;
+  /// Throws if a path is not what its flag needs.
+  [[nodiscard]] KernelTree tree() const;
+  /// What to ask of the selector: `config`, and the pipeline that a user's own stands in for.
+  [[nodiscard]] std::string request() const;
+};
+
+class Command {
+ public:
+  virtual ~Command() = default;
+  /// Its own flags, which point at its members.
+  virtual std::vector<Flag> flags() { return {}; }
+  virtual Exit run(const SharedFlags& shared) = 0;
+};
+
+/// The size of the product that `run` computes when no flag gives one.
+inline std::int64_t default_extent(const Device& device) { return device.emulated() ? 512 : 4096; }
+
+/// Throws an Error that names `flag` unless `folder` looks like include/gemmloom/kernel.
+void require_kernel_dir(const std::string& folder, std::string_view flag);
+
+using Json = nlohmann::ordered_json;
+/// With --json, a command calls this once and prints nothing else on stdout.
+void print_json(const Json& document);
+
+// Each is defined in the file of its name, and listed in main.cpp.
+std::unique_ptr<Command> make_configs();
+
+}  // namespace gemmloom::cli

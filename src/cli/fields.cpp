@@ -1,0 +1,127 @@
+#include "cli/fields.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "cli/text.hpp"
+
+namespace gemmloom::cli {
+namespace {
+
+std::string word(const Fields& fields, std::string_view name, std::string_view otherwise) {
+  const auto found = fields.find(name);
+  return lower_case(found == fields.end() ? otherwise : found->second);
+}
+
+std::int64_t count(const Fields& fields, std::string_view name, std::int64_t otherwise) {
+  const auto found = fields.find(name);
+  return found == fields.end() ? otherwise : parse_count(found->second, name);
+}
+
+std::int64_t extent(const Fields& fields, std::string_view name) {
+  if (!fields.contains(name)) throw Error(fmt::format("{} is missing", name));
+  return count(fields, name, 0);
+}
+
+std::string parse_layout(const Fields& fields) {
+  std::string layout = word(fields, "layout", "rc");
+  if (layout.size() < 2 || layout.size() > 3 ||
+      layout.find_first_not_of("rc") != std::string::npos) {
+    throw Error(fmt::format(
+        "layout must be r or c (row- or column-major) for A, B and optionally D, not '{}'",
+        layout));
+  }
+  layout.resize(3, 'r');
+  return layout;
+}
+
+/// Fills in the strides of matrix `name`, whose leading dimension is the field `leading_name`.
+View with_strides(View view, const Fields& fields, char name, char order,
+                  std::string_view leading_name) {
+  const bool row_major = order == 'r';
+  const std::int64_t line = row_major ? view.columns : view.rows;
+  const std::int64_t leading = count(fields, leading_name, std::max<std::int64_t>(line, 1));
+  if (leading < line) {
+    throw Error(fmt::format("{} is {}, but must be at least {}, the length of a {}", leading_name,
+                            leading, line, row_major ? "row" : "column"));
+  }
+  const auto stride = [&](std::string_view kind, std::int64_t otherwise) {
+    return count(fields, fmt::format("{}_{}_stride", name, kind), otherwise);
+  };
+  view.row_stride = stride("row", row_major ? leading : 1);
+  view.column_stride = stride("column", row_major ? 1 : leading);
+
+  std::int64_t down = 0;
+  std::int64_t across = 0;
+  if (__builtin_mul_overflow(view.rows, view.row_stride, &down) ||
+      __builtin_mul_overflow(view.columns, view.column_stride, &across)) {
+    throw Error(fmt::format("matrix {} is too large: its offsets overflow 64 bits", name));
+  }
+  const bool broadcast = word(fields, "broadcast", "none") == std::string(1, name);
+  view.batch_stride = stride("batch", broadcast ? 0 : std::max(down, across));
+  return view;
+}
+
+}  // namespace
+
+const std::vector<Field>& known_fields() {
+  static const std::vector<Field> all = [] {
+    std::vector<Field> fields = {
+        {"m", "-m", "Rows of A and D"},
+        {"n", "-n", "Columns of B and D"},
+        {"k", "-k", "Columns of A and rows of B"},
+        {"batch", "--batch", "How many products (default 1)"},
+        {"dtype", "--dtype", "Type of A and B: bf16 (default), f16, f32 or f64"},
+        {"out_dtype", "--out-dtype", "Type of C and D (default: as --dtype)"},
+        {"precision", "--precision", "How f32 inputs are multiplied: exact (default) or tf32"},
+        {"layout", "--layout", "Row- or column-major for A, B and optionally D (default rc)"},
+        {"lda", "--lda", "Leading dimension of A (default: packed)"},
+        {"ldb", "--ldb", "Leading dimension of B"},
+        {"ldd", "--ldd", "Leading dimension of C and D"},
+        {"alpha", "--alpha", "Factor of A B (default 1)"},
+        {"beta", "--beta", "Factor of C (default 0)"},
+        {"broadcast", "--broadcast",
+         "The input that the whole batch shares: none (default), a or b"},
+    };
+    for (const char matrix : {'a', 'b', 'c', 'd'}) {
+      for (const char* part : {"row_stride", "column_stride", "batch_stride", "offset"}) {
+        fields.push_back({fmt::format("{}_{}", matrix, part)});
+      }
+    }
+    return fields;
+  }();
+  return all;
+}
+
+Workload parse_workload(const Fields& fields) {
+  const std::int64_t m = extent(fields, "m");
+  const std::int64_t n = extent(fields, "n");
+  const std::int64_t k = extent(fields, "k");
+  const std::int64_t batch = count(fields, "batch", 1);
+  const DType input = parse_dtype(word(fields, "dtype", "bf16"));
+  const DType output = parse_dtype(word(fields, "out_dtype", name_of(input)));
+  const std::string layout = parse_layout(fields);
+  const std::string precision = word(fields, "precision", "exact");
+  require_one_of(precision, {"exact", "tf32"}, "precision");
+  require_one_of(word(fields, "broadcast", "none"), {"none", "a", "b"}, "broadcast");
+
+  const auto shape = [&](DType dtype, std::int64_t rows, std::int64_t columns) {
+    return View{.dtype = dtype, .rows = rows, .columns = columns, .batch = batch};
+  };
+  const View a = with_strides(shape(input, m, k), fields, 'a', layout[0], "lda");
+  const View b = with_strides(shape(input, k, n), fields, 'b', layout[1], "ldb");
+  const View d = with_strides(shape(output, m, n), fields, 'd', layout[2], "ldd");
+  const Options options{
+      .alpha = parse_number(word(fields, "alpha", "1"), "alpha"),
+      .beta = parse_number(word(fields, "beta", "0"), "beta"),
+      .c = with_strides(shape(output, m, n), fields, 'c', layout[2], "ldd"),
+      .precision = precision == "tf32" && input == DType::f32 ? Precision::tf32 : Precision::exact};
+
+  Workload workload{describe(a, b, d, options), options.alpha, options.beta};
+  workload.place({count(fields, "a_offset", 0), count(fields, "b_offset", 0),
+                  count(fields, "c_offset", 0), count(fields, "d_offset", 0)});
+  return workload;
+}
+
+}  // namespace gemmloom::cli

@@ -1,0 +1,60 @@
+// The operands of a workload in a device's memory, with poison all around them.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+
+#include "backend/device.hpp"
+#include "cli/workload.hpp"
+
+namespace gemmloom::cli {
+
+/// A number made of these bytes is a NaN in every type, and not the NaN that a GPU produces.
+constexpr std::uint8_t poison = 0xff;
+
+enum class Role { a, b, c, d };
+
+/// Throws at once if the host has less memory than `bytes`.
+void require_host_memory(double bytes);
+
+/// Device memory full of poison; null if `bytes` is 0.
+Memory allocate_poisoned(Device& device, std::size_t bytes);
+
+/// Guard bytes, the gaps between rows, and the elements all start as poison. `verify` fills in the
+/// inputs.
+class Fixture {
+ public:
+  /// More than one set is for timing, where a call must not find its operands in L2.
+  Fixture(Device& device, const Workload& workload, int sets = 1);
+
+  [[nodiscard]] Device& device() const { return *device_; }
+  [[nodiscard]] const Workload& workload() const { return workload_; }
+  [[nodiscard]] int sets() const { return sets_; }
+
+  /// What a plan's `run` takes. `c` is null unless the problem reads it.
+  [[nodiscard]] Operands operands(int set = 0) const;
+  /// Where C is D itself, the view of C is a spare copy of what D held before the product.
+  [[nodiscard]] View view(Role role, int set = 0) const;
+  /// The first set's matrix, with its guards.
+  [[nodiscard]] std::span<std::byte> buffer(Role role) const;
+
+  /// Copies the first set over the others.
+  void replicate() const;
+
+ private:
+  struct Matrix {
+    View view;
+    Memory memory;
+    std::size_t lead = 0;   // bytes before the first element
+    std::size_t pitch = 0;  // bytes from one set to the next
+  };
+  [[nodiscard]] const Matrix& matrix(Role role) const;
+
+  Device* device_;
+  Workload workload_;
+  int sets_;
+  std::array<Matrix, 4> matrices_;
+};
+
+}  // namespace gemmloom::cli

@@ -1,0 +1,40 @@
+// Times several ways to compute one product against each other, on a GPU.
+#pragma once
+
+#include <functional>
+#include <span>
+#include <vector>
+
+#include "cli/fixture.hpp"
+#include "plan/launch_plan.hpp"
+
+namespace gemmloom::cli {
+
+/// Queues one call on operand set `set`. It must work while `stream` is being captured.
+using Side = std::function<void(int set, void* stream)>;
+
+/// `fixture` and `workspace` must outlive the side. Sides that are timed together never overlap,
+/// so they may share a workspace.
+Side side_of(const LaunchPlan& plan, const Fixture& fixture, void* workspace);
+
+struct Schedule {
+  double turn_ms = 8;
+  int rounds = 4;
+  /// Whether an untimed turn comes first, to settle the power controller.
+  bool lead_in = true;
+};
+
+/// Long turns for work that runs into the power cap, and short ones otherwise.
+Schedule schedule_for(const Problem& problem);
+
+/// How many operand sets it takes to keep every call's operands out of L2.
+int sets_for(const Problem& problem);
+
+/// Each side's median time for one call, in microseconds. The sides take turns, in an order that
+/// rotates each round. A turn visits every set at least once, however short `turn_ms` is.
+///
+/// To get ready: make a Fixture with `sets_for` sets, `verify` or `prepare` it, and `replicate`.
+std::vector<double> time_sides(const Fixture& fixture, std::span<const Side> sides,
+                               const Schedule& schedule);
+
+}  // namespace gemmloom::cli

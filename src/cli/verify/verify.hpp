@@ -1,0 +1,47 @@
+// Decides whether a product is right.
+#pragma once
+
+#include <functional>
+#include <string>
+
+#include "cli/fixture.hpp"
+#include "plan/launch_plan.hpp"
+
+namespace gemmloom::cli {
+
+/// Where the reference product is computed. `device` is the CPU for the emulator, else the GPU.
+enum class Reference { device, cpu };
+
+enum class Pass {
+  exact,   // small integers: every bit of D must be right
+  random,  // normal data: element by element, and by norm
+  peer,    // as `random`, but allowing a peer to round partial sums to the output type
+};
+
+struct Verdict {
+  /// Empty if the product is right; otherwise what is wrong, and where.
+  std::string failure;
+  /// On random data, the norm of the error over the norm of the reference.
+  double relative_error = 0;
+
+  [[nodiscard]] bool passed() const { return failure.empty(); }
+};
+
+/// Computes or queues the product, on any stream of the fixture's device.
+using Multiply = std::function<void(const Operands&)>;
+
+/// Fills the first set's inputs for `pass`, and D with poison (or with C, if it is D itself).
+void prepare(const Fixture& fixture, Pass pass);
+
+/// Prepares, calls `multiply` once, and checks D and the poison around it. D is left as poison.
+Verdict verify_pass(const Fixture& fixture, const Multiply& multiply, Pass pass,
+                    Reference reference = Reference::device);
+
+/// The exact pass, then the random one, whose inputs stay in the fixture.
+Verdict verify(const Fixture& fixture, const Multiply& multiply,
+               Reference reference = Reference::device);
+
+/// Runs `plan` on the default stream, with a workspace of its own that is poisoned before each run.
+Multiply multiply_with(const LaunchPlan& plan);
+
+}  // namespace gemmloom::cli

@@ -1,0 +1,38 @@
+// A Problem, with the little more that it takes to run one.
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "problem/problem.hpp"
+
+namespace gemmloom::cli {
+
+/// How many elements past a 256-byte boundary each matrix starts.
+struct Offsets {
+  std::int64_t a = 0, b = 0, c = 0, d = 0;
+};
+
+struct Workload {
+  Problem problem;
+  double alpha = 1;
+  double beta = 0;
+  /// A matrix that `problem` calls unaligned is moved by one more element if need be.
+  Offsets offsets{};
+  /// C is D itself, so `problem.c` must equal `problem.d`.
+  bool c_is_d = false;
+
+  /// Sets the offsets, and the problem's alignments to match.
+  void place(const Offsets& starts);
+};
+
+double multiply_adds(const Problem& problem);
+double tflops(const Problem& problem, double microseconds);
+
+/// The input type, or "tf32".
+std::string_view arithmetic_name(const Problem& problem);
+
+/// For people: "512x512x512 bf16", with the batch and the output type where they say something.
+std::string summary_of(const Problem& problem);
+
+}  // namespace gemmloom::cli
