@@ -30,6 +30,7 @@ add_link_options(LINKER:--gc-sections)
 
 find_package(Threads REQUIRED)
 find_package(fmt 9 REQUIRED)
+find_path(GEMMLOOM_BOOST_INCLUDE boost/version.hpp REQUIRED)
 include(cmake/cuda_headers.cmake)
 
 # The .cpp files under `folder`. Folders named cuda/ need the toolkit's headers.
@@ -56,6 +57,7 @@ gemmloom_sources(core_sources src)
 list(FILTER core_sources EXCLUDE REGEX "^src/cli/")
 add_library(gemmloom_core STATIC ${core_sources} ${kernel_headers_cpp})
 target_include_directories(gemmloom_core PUBLIC include src)
+target_include_directories(gemmloom_core SYSTEM PUBLIC ${GEMMLOOM_BOOST_INCLUDE})
 target_compile_definitions(gemmloom_core PUBLIC GEMMLOOM_VERSION="${PROJECT_VERSION}")
 target_link_libraries(gemmloom_core PUBLIC gemmloom_cuda_headers fmt::fmt-header-only
                                            Threads::Threads ${CMAKE_DL_LIBS})

@@ -27,6 +27,9 @@ Binary compile_for_gpu(const KernelSource& source, const Chip& chip,
 /// Whether compile_for_gpu can work. It needs no GPU.
 bool nvrtc_available();
 
+/// Differs whenever the text or any header differs, edits to a user's files included.
+std::string fingerprint(const KernelSource& source);
+
 /// Throws unless the text exported a kernel with GEMMLOOM_KERNEL.
 detail::Footprint footprint_of(const Binary& binary);
 

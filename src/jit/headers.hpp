@@ -2,6 +2,7 @@
 #pragma once
 
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "jit/source.hpp"
@@ -18,7 +19,11 @@ using Headers = std::vector<Header>;
 /// include/gemmloom/kernel as it was when the library was built.
 const Headers& built_in_headers();
 
-/// The tree's headers as they are now. Throws an Error if a path is not what it should be.
+/// The tree's headers as they are now. Those that `kernel_dir` lacks are the built-in ones.
+/// Throws an Error if a path is not what it should be.
 Headers headers_of(const KernelTree& tree);
+
+/// `text`, marked so that a compiler reports its lines as those of the file `origin`.
+std::string with_origin(std::string_view origin, std::string_view text);
 
 }  // namespace gemmloom::jit

@@ -1,0 +1,96 @@
+#include "jit/compile.hpp"
+
+#include <fmt/core.h>
+
+#include <chrono>
+#include <cstring>
+
+#include "gemmloom/gemmloom.hpp"
+#include "jit/cache.hpp"
+#include "jit/compiler.hpp"
+#include "jit/elf.hpp"
+#include "support/log.hpp"
+
+namespace gemmloom::jit {
+namespace {
+
+std::string fingerprint(const KernelSource& source, const Headers& headers) {
+  std::vector<std::string_view> parts{source.name, source.text};
+  for (const Header& header : headers) {
+    parts.insert(parts.end(), {header.name, header.origin, header.text});
+  }
+  return digest_of(parts);
+}
+
+std::string cache_key(const Compiler& compiler, std::string_view source_fingerprint) {
+  std::vector<std::string_view> parts{source_fingerprint, compiler.version};
+  parts.insert(parts.end(), compiler.flags.begin(), compiler.flags.end());
+  return digest_of(parts);
+}
+
+Binary compile(const Compiler& compiler, const KernelSource& source, Caching caching) {
+  const auto start = std::chrono::steady_clock::now();
+  const auto report = [&](std::string_view outcome) {
+    const std::chrono::duration<double, std::milli> time = std::chrono::steady_clock::now() - start;
+    log_line("{} for {}: {} in {:.1f} ms", source.name, compiler.target, outcome, time.count());
+  };
+
+  // The compiler gets the very text that was hashed, even if a file is edited meanwhile.
+  const Headers headers = headers_of(source.tree);
+  const std::string key = cache_key(compiler, fingerprint(source, headers));
+  if (caching == Caching::use) {
+    if (std::optional<Binary> cached = read_cached(key)) {
+      report("read from the cache");
+      return *std::move(cached);
+    }
+  }
+  Binary binary = compiler.compile(source, headers, compiler.flags);
+  if (binary.image.empty()) {
+    const std::string_view log = binary.log;
+    throw Error(fmt::format("{} does not compile for {}:\n{}", source.name, compiler.target,
+                            log.substr(0, log.find_last_not_of('\n') + 1)));
+  }
+  if (caching == Caching::use) write_cached(key, binary);
+  report("compiled");
+  return binary;
+}
+
+}  // namespace
+
+#if !GEMMLOOM_HAS_CUDA
+bool nvrtc_available() { return false; }
+
+Compiler nvrtc_compiler(const Chip& /*chip*/) {
+  throw Error("this build cannot compile GPU kernels: install the CUDA toolkit, and build again");
+}
+#endif
+
+std::string file_version(const std::filesystem::path& file) {
+  return fmt::format("{} {} {}", canonical(file).string(), file_size(file),
+                     last_write_time(file).time_since_epoch().count());
+}
+
+Binary compile_for_emulator(const KernelSource& source, Caching caching) {
+  return compile(host_compiler(), source, caching);
+}
+
+Binary compile_for_gpu(const KernelSource& source, const Chip& chip, Caching caching) {
+  return compile(nvrtc_compiler(chip), source, caching);
+}
+
+std::string fingerprint(const KernelSource& source) {
+  return fingerprint(source, headers_of(source.tree));
+}
+
+detail::Footprint footprint_of(const Binary& binary) {
+  // A search for the tag would not do: NVRTC emits the constant that it is copied from as well.
+  const std::string_view bytes = symbol_bytes(binary.image, "gemmloom_footprint");
+  detail::Footprint footprint{};
+  if (bytes.size() == sizeof footprint) std::memcpy(&footprint, bytes.data(), bytes.size());
+  if (footprint.tag != detail::Footprint::expected_tag) {
+    throw Error("the kernel was not exported with GEMMLOOM_KERNEL");
+  }
+  return footprint;
+}
+
+}  // namespace gemmloom::jit

@@ -1,0 +1,46 @@
+// Builds a kernel for the emulator: a shared object, by the host's C++ compiler.
+#include <fmt/core.h>
+
+#include "gemmloom/gemmloom.hpp"
+#include "jit/cache.hpp"
+#include "jit/compiler.hpp"
+#include "support/files.hpp"
+#include "support/process.hpp"
+
+namespace gemmloom::jit {
+namespace {
+
+Binary compile(const std::filesystem::path& program, const KernelSource& source,
+               const Headers& headers, Flags flags) {
+  TemporaryFolder folder;
+  for (const Header& header : headers) {
+    folder.add(header.name, with_origin(header.origin, header.text));
+  }
+  const auto input = folder.add("kernel.cpp", with_origin(source.name + ".cpp", source.text));
+  const auto output = folder.path() / "kernel.so";
+  flags.insert(flags.end(), {"-iquote", folder.path(), input, "-o", output});
+  ProgramResult result = run_program(program, std::move(flags));
+  return {result.status == 0 ? read_file(output, max_binary_bytes) : "", std::move(result.output)};
+}
+
+}  // namespace
+
+Compiler host_compiler() {
+  const auto program = find_program("c++");
+  if (!program) {
+    throw Error("the emulator compiles kernels with c++, which is not on PATH: install g++");
+  }
+  return {
+      .target = "the emulator",
+      .version = file_version(*program),
+      .flags = {"-std=c++20", "-O1", "-ffp-contract=off", "-fno-strict-aliasing",
+                "-fvisibility=hidden", "-nostdinc", "-Wno-unknown-pragmas", "-Wno-psabi",
+                "-Werror=return-type", "-fmax-errors=5", "-pipe", "-fPIC", "-shared",
+                "-Wl,--no-undefined",
+                // A large frame must not step over the guard page of a lane's stack.
+                "-fstack-clash-protection"},
+      .compile = std::bind_front(compile, *program),
+  };
+}
+
+}  // namespace gemmloom::jit

@@ -1,0 +1,83 @@
+#include "support/files.hpp"
+
+#include <fmt/core.h>
+
+#include <cerrno>
+#include <cstdlib>
+#include <fstream>
+#include <random>
+#include <system_error>
+
+#include "gemmloom/gemmloom.hpp"
+
+namespace gemmloom {
+namespace {
+
+namespace fs = std::filesystem;
+
+[[noreturn]] void refuse(std::string_view verb, const fs::path& file, std::string_view cause) {
+  throw Error(fmt::format("cannot {} {}: {}", verb, file.string(), cause));
+}
+
+std::error_code last_error() { return {errno, std::generic_category()}; }
+
+}  // namespace
+
+std::string read_file(const fs::path& file, std::size_t max_bytes) {
+  std::error_code error;
+  if (!fs::is_regular_file(file, error)) {
+    refuse("read", file, error ? error.message() : "it is not a regular file");
+  }
+  std::ifstream in(file, std::ios::binary | std::ios::ate);
+  if (!in) refuse("read", file, last_error().message());
+  const std::streamoff bytes = in.tellg();
+  if (static_cast<std::size_t>(bytes) > max_bytes) {
+    refuse("read", file, fmt::format("it is over the limit of {} bytes", max_bytes));
+  }
+  std::string contents(bytes, '\0');
+  if (!in.seekg(0).read(contents.data(), bytes)) refuse("read", file, "it ended early");
+  return contents;
+}
+
+void replace_file(const fs::path& file, std::string_view contents) {
+  // Process numbers can repeat between machines that share a folder.
+  std::random_device random;
+  const fs::path draft = file.parent_path() / fmt::format(".{:08x}{:08x}.part", random(), random());
+  std::ofstream out(draft, std::ios::binary);
+  out << contents;
+  out.close();
+  std::error_code error;
+  if (out) {
+    fs::rename(draft, file, error);
+    if (!error) return;
+  } else {
+    error = last_error();
+  }
+  std::error_code ignored;
+  fs::remove(draft, ignored);
+  refuse("write", file, error.message());
+}
+
+TemporaryFolder::TemporaryFolder() {
+  std::error_code error;
+  std::string name = fs::temp_directory_path(error) / "gemmloom-XXXXXX";
+  if (!error && mkdtemp(name.data()) == nullptr) error = last_error();
+  if (error) refuse("make", "a temporary folder (set TMPDIR)", error.message());
+  path_ = name;
+}
+
+TemporaryFolder::~TemporaryFolder() {
+  std::error_code ignored;
+  fs::remove_all(path_, ignored);
+}
+
+fs::path TemporaryFolder::add(const fs::path& name, std::string_view contents) {
+  fs::path file = path_ / name;
+  std::error_code error;
+  fs::create_directories(file.parent_path(), error);
+  if (error) refuse("make", file.parent_path(), error.message());
+  replace_file(file, contents);
+  return file;
+}
+
+}  // namespace gemmloom

@@ -1,0 +1,23 @@
+// Runs other programs, with no shell in between.
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace gemmloom {
+
+/// The first executable called `name` on PATH.
+std::optional<std::filesystem::path> find_program(std::string_view name);
+
+struct ProgramResult {
+  int status = 0;      // the exit status, or 128 + the signal that ended it
+  std::string output;  // stdout and stderr together
+};
+
+/// Waits for the program. Throws an Error if it cannot be started.
+ProgramResult run_program(const std::filesystem::path& program, std::vector<std::string> arguments);
+
+}  // namespace gemmloom
