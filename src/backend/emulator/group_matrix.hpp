@@ -1,0 +1,72 @@
+// wgmma: a warpgroup's asynchronous multiply, which is worked out when it is waited for.
+#pragma once
+
+#include <array>
+#include <vector>
+
+#include "backend/emulator/commit_queue.hpp"
+#include "backend/emulator/memory.hpp"
+
+namespace gemmloom::emulator {
+
+class GroupMatrixUnit {
+ public:
+  GroupMatrixUnit(Lanes& lanes, AddressSpaces& memory, bool arithmetic);
+
+  void fence();
+  void multiply(float* d, const detail::hooks::GroupMultiply& instruction);
+  void commit();
+  void wait(int pending);
+  void touch_registers(const void* first, int bytes);
+  /// Faults if the running lane's registers are still due a result.
+  void require_idle() const;
+
+ private:
+  static constexpr int group_lanes = 128;
+
+  struct Registers {
+    u64 begin = 0, end = 0;
+    [[nodiscard]] bool overlaps(Registers other) const {
+      return begin < other.end && other.begin < end;
+    }
+  };
+  /// An operand's chunks in shared memory, for each 8 rows in turn.
+  struct Operand {
+    std::vector<u32> chunks;
+    bool transposed = false;
+  };
+  struct Multiply {
+    Event issue;
+    detail::hooks::GroupMultiply instruction;
+    Operand a, b;
+    std::array<float*, group_lanes> d;
+    std::array<Ticket, waves_per_group> tickets;
+
+    [[nodiscard]] Registers registers(int thread) const;
+  };
+  struct Group {
+    bool fenced = false;  // ever
+    CommitQueue<Multiply> multiplies;
+  };
+  struct Touch {
+    Registers registers;
+    Event event;
+  };
+
+  template <class Work>
+  void as_group(const void* arguments, Work&& work);
+  Group& group() { return groups_[lanes_.running().group]; }
+  void require_usable(Registers registers, int n);
+  [[nodiscard]] Operand decode(u64 descriptor, int rows, bool transposed) const;
+  void report_reads(Multiply& multiply, std::span<const Lane> lanes);
+  template <detail::Type Input>
+  void execute(const Multiply& multiply);
+
+  Lanes& lanes_;
+  AddressSpaces& memory_;
+  bool arithmetic_;
+  std::vector<Group> groups_;
+  std::vector<std::vector<Touch>> touches_;  // of each lane, since its last fence
+};
+
+}  // namespace gemmloom::emulator

@@ -1,0 +1,240 @@
+// The kernel's hooks: each hands its operation to a unit of the calling thread's cluster.
+#include <algorithm>
+
+#include "backend/emulator/cluster.hpp"
+
+namespace gemmloom::emulator {
+namespace {
+
+using detail::TensorMap;
+using detail::TensorPoint;
+using detail::hooks::Purpose;
+
+thread_local Cluster* current = nullptr;
+
+constexpr bool writes_memory(Operation operation) {
+  return operation == Operation::store || operation == Operation::store_matrices ||
+         operation == Operation::copy_async || operation == Operation::send ||
+         operation == Operation::tensor_load || operation == Operation::tensor_store;
+}
+
+/// Does `action` as the running lane's next operation.
+template <Operation What, class Action>
+auto perform(Site site, Action&& action) {
+  Cluster& cluster = *current;
+  return cluster.lanes.guarded([&] {
+    cluster.lanes.enter(What, site);
+    if constexpr (writes_memory(What)) cluster.lanes.note_progress();
+    if constexpr (is_sync(What)) {
+      const Settings& settings = cluster.settings;
+      const auto is_this = [&](const Statement& other) { return other.matches(What, site); };
+      if (std::ranges::any_of(settings.removed, is_this)) return;
+      if (settings.observer != nullptr) settings.observer->reach(cluster.lanes.running().event);
+    }
+    return action(cluster);
+  });
+}
+
+/// The memory of a plain access.
+template <class Handle>
+std::byte* access(Cluster& cluster, Handle at, int bytes, Use use) {
+  if (bytes < 2 || bytes > detail::vector_bytes || !detail::is_power_of_two(bytes)) {
+    cluster.lanes.fail(Hazard::invalid_operation, "no instruction accesses {} bytes", bytes);
+  }
+  AddressSpaces& memory = cluster.memory;
+  if constexpr (std::is_same_v<Handle, Shared>) {
+    return memory.access(cluster.lanes.running(), memory.locate(at, bytes, bytes), use);
+  } else {
+    return memory.access(cluster.lanes.running(), memory.locate(at, bytes, bytes, use), use);
+  }
+}
+
+void copy_value(void* to, const void* from, int bytes) {
+  // A size that the compiler knows saves a call in the hottest loop of an f32 kernel.
+  bytes == chunk_bytes ? std::memcpy(to, from, chunk_bytes) : std::memcpy(to, from, bytes);
+}
+
+template <class Handle>
+void load_value(void* value, Handle from, int bytes, Site site) {
+  perform<Operation::load>(
+      site, [&](Cluster& c) { copy_value(value, access(c, from, bytes, Use::read), bytes); });
+}
+
+template <class Handle>
+void store_value(Handle to, const void* value, int bytes, Site site) {
+  perform<Operation::store>(
+      site, [&](Cluster& c) { copy_value(access(c, to, bytes, Use::write), value, bytes); });
+}
+
+/// Reads a word, and replaces it with `value` if it is `expected`.
+u64 atomic(Cluster& cluster, Global at, std::optional<u64> expected, u64 value) {
+  cluster.lanes.yield();  // the lane may be polling for another
+  const Bytes word =
+      cluster.memory.locate(at, sizeof value, sizeof value, expected ? Use::write : Use::read);
+  u64 found = 0;
+  std::memcpy(&found, cluster.memory.data(word), sizeof found);
+  if (found == expected) {
+    std::memcpy(cluster.memory.data(word), &value, sizeof value);
+    if (found != value) cluster.lanes.note_progress();
+  }
+  if (Observer* observer = cluster.settings.observer) {
+    observer->atomic(observer->begin(cluster.lanes.running().event), at.address, found == expected);
+  }
+  return found;
+}
+
+u32 broadcast(Lanes& lanes, u32 value) {
+  u32* own = &value;
+  lanes.together(lanes.wave(), &own, [&](std::span<Lane> wave) {
+    if (wave[0].exited) lanes.fail(Hazard::divergent_barrier, "the wave's first lane has exited");
+    for (const Lane& lane : wave) {
+      if (!lane.exited) *lane.given<u32*>() = *wave[0].given<u32*>();
+    }
+  });
+  return value;
+}
+
+class Hooks final : public detail::hooks::Machine {
+ public:
+  detail::hooks::Place place() override {
+    const Lane& lane = current->lanes.running();
+    return {lane.event.thread, lane.event.workgroup, current->geometry.workgroups, lane.rank};
+  }
+  Shared shared_memory() override { return current->memory.base(); }
+
+  void load(void* value, Shared from, int bytes, Site site) override {
+    load_value(value, from, bytes, site);
+  }
+  void load(void* value, Global from, int bytes, Site site) override {
+    load_value(value, from, bytes, site);
+  }
+  void store(Shared to, const void* value, int bytes, Site site) override {
+    store_value(to, value, bytes, site);
+  }
+  void store(Global to, const void* value, int bytes, Site site) override {
+    store_value(to, value, bytes, site);
+  }
+  u64 load_acquire(Global from, Site site) override {
+    return perform<Operation::load_acquire>(
+        site, [&](Cluster& c) { return atomic(c, from, std::nullopt, 0); });
+  }
+  u64 compare_and_swap(Global at, u64 expected, u64 value, Site site) override {
+    return perform<Operation::compare_and_swap>(
+        site, [&](Cluster& c) { return atomic(c, at, expected, value); });
+  }
+
+  void barrier(int id, int threads, Purpose purpose, Site site) override {
+    const auto sync = [&](Cluster& c) { c.barriers.sync(id, threads); };
+    purpose == Purpose::safety ? perform<Operation::barrier>(site, sync)
+                               : perform<Operation::pacing_barrier>(site, sync);
+  }
+  void wave_sync(Site site) override {
+    perform<Operation::wave_sync>(site, [](Cluster& c) { c.barriers.wave_sync(); });
+  }
+  u32 wave_broadcast(u32 value, Site site) override {
+    return perform<Operation::wave_broadcast>(
+        site, [&](Cluster& c) { return broadcast(c.lanes, value); });
+  }
+  void cluster_sync(Site site) override {
+    perform<Operation::cluster_sync>(site, [](Cluster& c) { c.barriers.cluster_sync(); });
+  }
+  // Launches never overlap and memory has one view, so these two matter only to an observer.
+  void wait_for_earlier_grids(Site site) override {
+    perform<Operation::wait_for_earlier_grids>(site, [](Cluster& /*cluster*/) {});
+  }
+  void fence_async_proxy(Site site) override {
+    perform<Operation::fence_async_proxy>(site, [](Cluster& /*cluster*/) {});
+  }
+
+  void mbarrier_init(Shared barrier, int arrivals, Site site) override {
+    perform<Operation::mbarrier_init>(site,
+                                      [&](Cluster& c) { c.mbarriers.init(barrier, arrivals); });
+  }
+  void mbarrier_arrive(Shared barrier, int rank, Site site) override {
+    perform<Operation::mbarrier_arrive>(site,
+                                        [&](Cluster& c) { c.mbarriers.arrive(barrier, rank, 0); });
+  }
+  void mbarrier_arrive_expecting(Shared barrier, int bytes, Site site) override {
+    perform<Operation::mbarrier_arrive>(
+        site, [&](Cluster& c) { c.mbarriers.arrive(barrier, c.lanes.running().rank, bytes); });
+  }
+  void mbarrier_wait(Shared barrier, u32 parity, Site site) override {
+    perform<Operation::mbarrier_wait>(site, [&](Cluster& c) { c.mbarriers.wait(barrier, parity); });
+  }
+  void send(Shared to, int rank, const void* value, Shared barrier, Site site) override {
+    perform<Operation::send>(site, [&](Cluster& c) { c.copies.send(to, rank, value, barrier); });
+  }
+
+  void copy_async(Shared to, Global from, bool valid, Site site) override {
+    perform<Operation::copy_async>(site, [&](Cluster& c) { c.copies.copy_async(to, from, valid); });
+  }
+  void copy_async_commit(Site site) override {
+    perform<Operation::copy_async_commit>(site, [](Cluster& c) { c.copies.copy_async_commit(); });
+  }
+  void copy_async_wait(int pending, Site site) override {
+    perform<Operation::copy_async_wait>(site,
+                                        [&](Cluster& c) { c.copies.copy_async_wait(pending); });
+  }
+
+  void tensor_load(Shared to, const TensorMap& map, TensorPoint corner, Shared barrier, u32 ranks,
+                   Site site) override {
+    perform<Operation::tensor_load>(
+        site, [&](Cluster& c) { c.copies.tensor_load(to, map, corner, barrier, ranks); });
+  }
+  void tensor_store(const TensorMap& map, TensorPoint corner, Shared from, Site site) override {
+    perform<Operation::tensor_store>(site,
+                                     [&](Cluster& c) { c.copies.tensor_store(map, corner, from); });
+  }
+  void tensor_store_commit(Site site) override {
+    perform<Operation::tensor_store_commit>(site,
+                                            [](Cluster& c) { c.copies.tensor_store_commit(); });
+  }
+  void tensor_store_wait(int pending, Site site) override {
+    perform<Operation::tensor_store_wait>(site,
+                                          [&](Cluster& c) { c.copies.tensor_store_wait(pending); });
+  }
+
+  void load_matrices(u32* registers, int count, Shared row, bool transposed, Site site) override {
+    perform<Operation::load_matrices>(site, [&](Cluster& c) {
+      c.wave_matrix.move(Use::read, registers, count, row, transposed);
+    });
+  }
+  void store_matrices(Shared row, const u32* registers, int count, bool transposed,
+                      Site site) override {
+    perform<Operation::store_matrices>(site, [&](Cluster& c) {
+      c.wave_matrix.move(Use::write, const_cast<u32*>(registers), count, row, transposed);
+    });
+  }
+  void multiply(detail::Type input, void* d, const void* a, const void* b, Site site) override {
+    perform<Operation::multiply>(site, [&](Cluster& c) { c.wave_matrix.multiply(input, d, a, b); });
+  }
+
+  void group_fence(Site site) override {
+    perform<Operation::group_fence>(site, [](Cluster& c) { c.group_matrix.fence(); });
+  }
+  void group_multiply(float* d, const detail::hooks::GroupMultiply& instruction,
+                      Site site) override {
+    perform<Operation::group_multiply>(
+        site, [&](Cluster& c) { c.group_matrix.multiply(d, instruction); });
+  }
+  void group_commit(Site site) override {
+    perform<Operation::group_commit>(site, [](Cluster& c) { c.group_matrix.commit(); });
+  }
+  void group_wait(int pending, Site site) override {
+    perform<Operation::group_wait>(site, [&](Cluster& c) { c.group_matrix.wait(pending); });
+  }
+  void touch_registers(const void* first, int bytes, Site site) override {
+    perform<Operation::touch_registers>(
+        site, [&](Cluster& c) { c.group_matrix.touch_registers(first, bytes); });
+  }
+};
+
+}  // namespace
+
+void run_kernel(Cluster& cluster, detail::hooks::Entry entry, const void* params) {
+  static Hooks hooks;
+  current = &cluster;
+  cluster.run([&] { entry(&hooks, params); });
+}
+
+}  // namespace gemmloom::emulator
