@@ -12,7 +12,10 @@ SharedLibrary::SharedLibrary(std::initializer_list<std::string> names) {
   for (const std::string& name : names) {
     handle_ = dlopen(name.c_str(), RTLD_LAZY | RTLD_LOCAL);
     if (loaded()) return;
-    if (failure_.empty()) failure_ = dlerror();
+    if (!failure_.empty()) continue;
+    failure_ = dlerror();
+    // The loader blames a file that it found by its path, and a missing dependency by its name.
+    absent_ = failure_.starts_with(name + ":");
   }
 }
 

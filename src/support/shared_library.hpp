@@ -14,6 +14,8 @@ class SharedLibrary {
   explicit SharedLibrary(std::initializer_list<std::string> names);
 
   [[nodiscard]] bool loaded() const { return handle_ != nullptr; }
+  /// Whether the first name was not found at all, as against found and broken.
+  [[nodiscard]] bool absent() const { return !loaded() && absent_; }
   /// Both throw an Error with the loader's reason.
   [[nodiscard]] void* symbol(const char* name) const;
   [[nodiscard]] std::filesystem::path file() const;
@@ -23,6 +25,7 @@ class SharedLibrary {
 
   void* handle_ = nullptr;
   std::string failure_;
+  bool absent_ = false;
 };
 
 }  // namespace gemmloom

@@ -22,6 +22,18 @@ void fail(CUresult result, std::string_view call) {
   throw Error(fmt::format("{} failed: {} ({})", call, meaning, name));
 }
 
+void check_allocation(CUresult result, std::size_t bytes) {
+  if (result != CUDA_ERROR_OUT_OF_MEMORY) return check(result, "allocating GPU memory");
+  std::size_t free = 0;
+  std::size_t total = 0;
+  GEMMLOOM_CU(cuMemGetInfo, &free, &total);
+  constexpr double megabyte = 1e6;
+  throw Error(fmt::format("the GPU is out of memory: {:.0f} MB wanted, {:.0f} of {:.0f} MB free",
+                          static_cast<double>(bytes) / megabyte,
+                          static_cast<double>(free) / megabyte,
+                          static_cast<double>(total) / megabyte));
+}
+
 CUfunction load_function(const Binary& binary, const std::string& name) {
   CUlibrary library = nullptr;
   GEMMLOOM_CU(cuLibraryLoadData, &library, binary.image.data(), nullptr, nullptr, 0, nullptr,

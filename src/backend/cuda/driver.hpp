@@ -3,6 +3,8 @@
 
 #include <cuda.h>
 
+#include <bit>
+#include <cstddef>
 #include <string>
 #include <string_view>
 
@@ -25,6 +27,26 @@ const SharedLibrary& driver_library();
 inline void check(CUresult result, std::string_view call) {
   if (result != CUDA_SUCCESS) fail(result, call);
 }
+
+/// As `check`, but running out of memory gets a message with the sizes.
+void check_allocation(CUresult result, std::size_t bytes);
+
+/// Lets this thread load code and allocate while a graph is being captured, here or elsewhere.
+class RelaxedCapture {
+ public:
+  RelaxedCapture() { GEMMLOOM_CU(cuThreadExchangeStreamCaptureMode, &mode_); }
+  ~RelaxedCapture() { GEMMLOOM_DRIVER(cuThreadExchangeStreamCaptureMode)(&mode_); }
+  RelaxedCapture(const RelaxedCapture&) = delete;
+  RelaxedCapture& operator=(const RelaxedCapture&) = delete;
+
+ private:
+  CUstreamCaptureMode mode_ = CU_STREAM_CAPTURE_MODE_RELAXED;
+};
+
+inline CUdeviceptr address_of(const void* pointer) {
+  return reinterpret_cast<CUdeviceptr>(pointer);
+}
+inline std::byte* pointer_to(CUdeviceptr address) { return std::bit_cast<std::byte*>(address); }
 
 /// The `extern "C"` kernel `name` of a cubin, which stays loaded for good. It runs in the context
 /// of the stream that it is launched on.

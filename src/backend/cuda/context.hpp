@@ -1,0 +1,34 @@
+// The CUDA context that a Device belongs to. gemmloom makes none of its own: it uses the caller's.
+#pragma once
+
+#include <string>
+
+#include "backend/cuda/driver.hpp"
+
+namespace gemmloom::cuda {
+
+/// Starts the driver. False if there is no driver or no GPU; an Error if the driver is broken.
+bool gpu_present();
+
+class Context {
+ public:
+  /// The calling thread's. A thread with none gets the first GPU's, as in the CUDA runtime.
+  static Context current();
+
+  /// Gives this context to a thread that has none. Throws if the thread has another.
+  void enter() const;
+
+  [[nodiscard]] CUcontext handle() const { return handle_; }
+  /// Never used again, unlike the handle.
+  [[nodiscard]] unsigned long long id() const { return id_; }
+  [[nodiscard]] CUdevice gpu() const { return gpu_; }
+  [[nodiscard]] std::string gpu_name() const;
+  [[nodiscard]] int attribute(CUdevice_attribute which) const;
+
+ private:
+  CUcontext handle_ = nullptr;
+  unsigned long long id_ = 0;
+  CUdevice gpu_ = 0;
+};
+
+}  // namespace gemmloom::cuda

@@ -1,0 +1,149 @@
+#include "backend/cuda/device.hpp"
+
+#include <fmt/core.h>
+
+#include "backend/cuda/context.hpp"
+#include "backend/cuda/kernel.hpp"
+#include "backend/cuda/tensor_map.hpp"
+#include "backend/cuda/workspace.hpp"
+#include "gemmloom/gemmloom.hpp"
+#include "support/log.hpp"
+#include "support/memo.hpp"
+
+namespace gemmloom::cuda {
+namespace {
+
+/// Never launched. It takes all of an SM's shared memory, so that an SM holds one workgroup.
+KernelSource occupancy_probe(const Chip& chip) {
+  return {"gemmloom_probe", fmt::format(R"(#include "gemmloom/kernel/arch/target.hpp"
+struct Probe {{
+  using Params = int;
+  static constexpr int threads = 128, shared_bytes = {}, workgroups_per_sm = 1;
+  static void run(Params) {{}}
+}};
+GEMMLOOM_KERNEL(gemmloom_probe, Probe)
+)",
+                                        chip.shared_bytes)};
+}
+
+Chip measure_chip(const Context& context) {
+  const int capability = 10 * context.attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
+                         context.attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
+  Chip chip = closest_chip(context.gpu_name(), capability);
+  chip.compute_capability = capability;
+  chip.sms = context.attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
+  chip.shared_bytes = context.attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN);
+  chip.l2_bytes = context.attribute(CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE);
+  chip.resident_clusters = {0, chip.sms};
+  std::string clusters = std::to_string(chip.sms);
+  if (context.attribute(CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH) != 0) {
+    const RelaxedCapture relaxed;
+    const GpuKernel probe(context, chip, occupancy_probe(chip));
+    for (int size = 2; size <= max_cluster_size; ++size) {
+      chip.resident_clusters[size] = probe.resident_clusters(size);
+      clusters += fmt::format(", {}", chip.resident_clusters[size]);
+    }
+  }
+  log_line("{} is taken as {}; resident clusters of size 1 and up: {}", context.gpu_name(),
+           chip.name, clusters);
+  return chip;
+}
+
+class Gpu final : public Device {
+ public:
+  explicit Gpu(const Context& context)
+      : context_(context), chip_(measure_chip(context)), workspaces_(context.gpu()) {}
+
+  [[nodiscard]] const Chip& chip() const override { return chip_; }
+  [[nodiscard]] bool emulated() const override { return false; }
+  [[nodiscard]] std::string name() const override { return context_.gpu_name(); }
+
+  std::shared_ptr<const Kernel> load(const KernelSource& source) override {
+    return kernels_.get(jit::fingerprint(source),
+                        [&] { return std::make_shared<GpuKernel>(context_, chip_, source); });
+  }
+
+  [[nodiscard]] detail::TensorMap map_tensor(const TensorShape& shape,
+                                             const void* first) const override {
+    context_.enter();
+    return encode_tensor_map(shape, first);
+  }
+
+  void require_reachable(const void* pointer, std::string_view what) const override {
+    context_.enter();
+    // Unlike the call for one attribute, this one takes any pointer, and cannot spoil a capture.
+    std::array which{CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_IS_MANAGED,
+                     CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL};
+    unsigned type = 0;
+    unsigned managed = 0;
+    int gpu = 0;
+    std::array<void*, which.size()> answers{&type, &managed, &gpu};
+    GEMMLOOM_CU(cuPointerGetAttributes, which.size(), which.data(), answers.data(),
+                address_of(pointer));
+    if (type == 0) {
+      throw Error(fmt::format(
+          "{} is not in memory that the GPU can reach: copy it there, or ask for the emulator",
+          what));
+    }
+    if (type == CU_MEMORYTYPE_DEVICE && managed == 0 && gpu != context_.gpu()) {
+      throw Error(
+          fmt::format("{} is on GPU {}, but the current GPU is {}", what, gpu, context_.gpu()));
+    }
+  }
+
+  void with_workspace(std::size_t bytes, void* stream,
+                      const std::function<void(void*)>& use) override {
+    context_.enter();
+    workspaces_.lend(bytes, static_cast<CUstream>(stream), use);
+  }
+
+  Memory allocate(std::size_t bytes) override {
+    context_.enter();
+    CUdeviceptr address = 0;
+    // The driver refuses 0 bytes.
+    check_allocation(GEMMLOOM_DRIVER(cuMemAlloc)(&address, std::max<std::size_t>(bytes, 1)), bytes);
+    // The last owner may be any thread, or an exit handler that runs after the driver's.
+    return {pointer_to(address), [context = context_.handle()](std::byte* memory) {
+              if (GEMMLOOM_DRIVER(cuCtxPushCurrent)(context) != CUDA_SUCCESS) return;
+              GEMMLOOM_DRIVER(cuCtxSynchronize)();
+              GEMMLOOM_DRIVER(cuMemFree)(address_of(memory));
+              CUcontext popped = nullptr;
+              GEMMLOOM_DRIVER(cuCtxPopCurrent)(&popped);
+            }};
+  }
+
+  // These two wait on both sides, since the default stream ignores non-blocking streams.
+  void copy(void* to, const void* from, std::size_t bytes) override {
+    synchronize();
+    if (bytes != 0) GEMMLOOM_CU(cuMemcpy, address_of(to), address_of(from), bytes);
+    synchronize();
+  }
+
+  void fill(void* to, std::uint8_t byte, std::size_t bytes) override {
+    synchronize();
+    if (bytes != 0) GEMMLOOM_CU(cuMemsetD8, address_of(to), byte, bytes);
+    synchronize();
+  }
+
+  void synchronize() override {
+    context_.enter();
+    check(GEMMLOOM_DRIVER(cuCtxSynchronize)(), "work on the GPU");
+  }
+
+ private:
+  Context context_;
+  Chip chip_;
+  Memo<std::string, std::shared_ptr<const Kernel>> kernels_;
+  Workspaces workspaces_;
+};
+
+}  // namespace
+
+Device* current_device() {
+  if (!gpu_present()) return nullptr;
+  static auto& devices = *new Memo<unsigned long long, std::unique_ptr<Device>>;
+  const Context context = Context::current();
+  return devices.get(context.id(), [&] { return std::make_unique<Gpu>(context); }).get();
+}
+
+}  // namespace gemmloom::cuda

@@ -1,0 +1,11 @@
+// An NVIDIA GPU as a Device. This header needs none of CUDA's.
+#pragma once
+
+#include "backend/device.hpp"
+
+namespace gemmloom::cuda {
+
+/// The device of the calling thread's context, or null if there is no driver or no GPU.
+Device* current_device();
+
+}  // namespace gemmloom::cuda

@@ -1,0 +1,88 @@
+#include "backend/cuda/kernel.hpp"
+
+#include <fmt/core.h>
+
+#include <array>
+
+#include "gemmloom/gemmloom.hpp"
+
+namespace gemmloom::cuda {
+namespace {
+
+CUlaunchAttribute cluster_of(int size) {
+  CUlaunchAttribute attribute{};
+  attribute.id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;
+  attribute.value.clusterDim = {static_cast<unsigned>(size), 1, 1};
+  return attribute;
+}
+
+CUlaunchAttribute dependent_launch() {
+  CUlaunchAttribute attribute{};
+  attribute.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
+  attribute.value.programmaticStreamSerializationAllowed = 1;
+  return attribute;
+}
+
+}  // namespace
+
+GpuKernel::GpuKernel(const Context& context, const Chip& chip, const KernelSource& source)
+    : context_(context), name_(source.name), starts_early_(chip.compute_capability >= 90) {
+  const Binary binary = jit::compile_for_gpu(source, chip);
+  footprint_ = jit::footprint_of(binary);
+  if (footprint_.shared_bytes > chip.shared_bytes) {
+    throw Error(fmt::format("{} needs {} bytes of shared memory, and the GPU has {}", name_,
+                            footprint_.shared_bytes, chip.shared_bytes));
+  }
+  context_.enter();
+  const RelaxedCapture relaxed;
+  // Asking for the context's own handle loads the code now, not in the first launch.
+  GEMMLOOM_CU(cuKernelGetFunction, &function_,
+              reinterpret_cast<CUkernel>(load_function(binary, name_)));
+  GEMMLOOM_CU(cuFuncSetAttribute, function_, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+              footprint_.shared_bytes);
+  GEMMLOOM_CU(cuFuncSetAttribute, function_, CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT,
+              CU_SHAREDMEM_CARVEOUT_MAX_SHARED);
+}
+
+CUlaunchConfig GpuKernel::grid_of(int workgroups) const {
+  CUlaunchConfig config{};
+  config.gridDimX = workgroups;
+  config.blockDimX = footprint_.threads;
+  config.gridDimY = config.gridDimZ = config.blockDimY = config.blockDimZ = 1;
+  config.sharedMemBytes = footprint_.shared_bytes;
+  return config;
+}
+
+void GpuKernel::launch(const Launch& launch) const {
+  if (launch.workgroups == 0) return;
+  context_.enter();
+  CUlaunchConfig config = grid_of(launch.workgroups);
+  config.hStream = static_cast<CUstream>(launch.stream);
+  std::array<CUlaunchAttribute, 2> attributes{};
+  if (launch.cluster_size > 1) attributes[config.numAttrs++] = cluster_of(launch.cluster_size);
+  if (starts_early_) attributes[config.numAttrs++] = dependent_launch();
+  config.attrs = attributes.data();
+
+  void* params = const_cast<std::byte*>(launch.params.data());
+  const CUresult result = GEMMLOOM_DRIVER(cuLaunchKernelEx)(&config, function_, &params, nullptr);
+  if (result != CUDA_SUCCESS) {
+    fail(result, fmt::format("launching {} on {} workgroups of {} threads, in clusters of {},",
+                             name_, launch.workgroups, footprint_.threads, launch.cluster_size));
+  }
+}
+
+int GpuKernel::resident_clusters(int size) const {
+  CUlaunchConfig config = grid_of(size);
+  CUlaunchAttribute cluster = cluster_of(size);
+  config.attrs = &cluster;
+  config.numAttrs = 1;
+  int clusters = 0;
+  const CUresult result =
+      GEMMLOOM_DRIVER(cuOccupancyMaxActiveClusters)(&clusters, function_, &config);
+  // A slice of a GPU may be too small for the larger clusters.
+  if (result == CUDA_ERROR_INVALID_CLUSTER_SIZE) return 0;
+  check(result, "cuOccupancyMaxActiveClusters");
+  return clusters;
+}
+
+}  // namespace gemmloom::cuda
