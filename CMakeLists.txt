@@ -73,13 +73,9 @@ set_target_properties(gemmloom PROPERTIES LINK_DEPENDS ${PROJECT_SOURCE_DIR}/cma
 
 gemmloom_sources(cli_sources src/cli)
 list(REMOVE_ITEM cli_sources src/cli/main.cpp)
-if(cli_sources)
-  add_library(gemmloom_cli STATIC ${cli_sources})
-  target_link_libraries(gemmloom_cli PUBLIC gemmloom_core)
-else()
-  add_library(gemmloom_cli INTERFACE)
-  target_link_libraries(gemmloom_cli INTERFACE gemmloom_core)
-endif()
+add_library(gemmloom_cli STATIC ${cli_sources})
+target_link_libraries(gemmloom_cli PUBLIC gemmloom_core)
+include(cmake/verification_text.cmake)
 
 if(EXISTS ${PROJECT_SOURCE_DIR}/src/cli/main.cpp)
   # Commands register themselves, so every object is linked whether or not main refers to it.

@@ -2,8 +2,9 @@
 
 #include <fmt/core.h>
 
-#include <filesystem>
 #include <nlohmann/json.hpp>
+
+#include "jit/headers.hpp"
 
 namespace gemmloom::cli {
 
@@ -16,23 +17,14 @@ Workload SharedFlags::workload(std::int64_t otherwise) const {
 Device& SharedFlags::device() const { return open_device(chip, emulate); }
 
 KernelTree SharedFlags::tree() const {
-  if (!kernel_dir.empty()) require_kernel_dir(kernel_dir, "--kernel-dir");
-  if (!source.empty() && !std::filesystem::is_regular_file(source)) {
-    throw Error(fmt::format("--source: '{}' is not a file", source));
-  }
-  return {kernel_dir, source};
+  KernelTree tree{kernel_dir, source};
+  jit::headers_of(tree);  // refuses bad paths before any work starts
+  return tree;
 }
 
 std::string SharedFlags::request() const {
   if (source.empty() || config.find("pipeline") != std::string::npos) return config;
   return config.empty() ? "pipeline=pingpong" : "pipeline=pingpong," + config;
-}
-
-void require_kernel_dir(const std::string& folder, std::string_view flag) {
-  if (!std::filesystem::is_regular_file(std::filesystem::path(folder) / "gemm.hpp")) {
-    throw Error(fmt::format("{}: '{}' holds no gemm.hpp; give a copy of include/gemmloom/kernel",
-                            flag, folder));
-  }
 }
 
 void print_json(const Json& document) {

@@ -60,14 +60,13 @@ class Command {
 /// The size of the product that `run` computes when no flag gives one.
 inline std::int64_t default_extent(const Device& device) { return device.emulated() ? 512 : 4096; }
 
-/// Throws an Error that names `flag` unless `folder` looks like include/gemmloom/kernel.
-void require_kernel_dir(const std::string& folder, std::string_view flag);
-
 using Json = nlohmann::ordered_json;
 /// With --json, a command calls this once and prints nothing else on stdout.
 void print_json(const Json& document);
 
 // Each is defined in the file of its name, and listed in main.cpp.
+std::unique_ptr<Command> make_run();
+std::unique_ptr<Command> make_bench();
 std::unique_ptr<Command> make_configs();
 
 }  // namespace gemmloom::cli

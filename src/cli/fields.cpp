@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cmath>
 
 #include "cli/text.hpp"
 
@@ -22,6 +23,22 @@ std::int64_t count(const Fields& fields, std::string_view name, std::int64_t oth
 std::int64_t extent(const Fields& fields, std::string_view name) {
   if (!fields.contains(name)) throw Error(fmt::format("{} is missing", name));
   return count(fields, name, 0);
+}
+
+/// Verification squares results, and kernels scale in f32: both need room.
+double factor(const Fields& fields, std::string_view name, std::string_view otherwise) {
+  const double value = parse_number(word(fields, name, otherwise), name);
+  if (value != 0 && (std::abs(value) < 1e-20 || std::abs(value) > 1e20)) {
+    throw Error(fmt::format("{} must be 0, or from 1e-20 to 1e20 in size, not {}", name, value));
+  }
+  return value;
+}
+
+std::int64_t offset(const Fields& fields, std::string_view name) {
+  constexpr std::int64_t largest = 4096;
+  const std::int64_t value = count(fields, name, 0);
+  if (value > largest) throw Error(fmt::format("{} must be at most {}", name, largest));
+  return value;
 }
 
 std::string parse_layout(const Fields& fields) {
@@ -113,14 +130,14 @@ Workload parse_workload(const Fields& fields) {
   const View b = with_strides(shape(input, k, n), fields, 'b', layout[1], "ldb");
   const View d = with_strides(shape(output, m, n), fields, 'd', layout[2], "ldd");
   const Options options{
-      .alpha = parse_number(word(fields, "alpha", "1"), "alpha"),
-      .beta = parse_number(word(fields, "beta", "0"), "beta"),
+      .alpha = factor(fields, "alpha", "1"),
+      .beta = factor(fields, "beta", "0"),
       .c = with_strides(shape(output, m, n), fields, 'c', layout[2], "ldd"),
       .precision = precision == "tf32" && input == DType::f32 ? Precision::tf32 : Precision::exact};
 
   Workload workload{describe(a, b, d, options), options.alpha, options.beta};
-  workload.place({count(fields, "a_offset", 0), count(fields, "b_offset", 0),
-                  count(fields, "c_offset", 0), count(fields, "d_offset", 0)});
+  workload.place({offset(fields, "a_offset"), offset(fields, "b_offset"),
+                  offset(fields, "c_offset"), offset(fields, "d_offset")});
   return workload;
 }
 

@@ -19,6 +19,8 @@ struct Entry {
 
 std::vector<Entry> all_commands() {
   std::vector<Entry> all;
+  all.push_back({"run", "Compute one product, verify it and time it", make_run()});
+  all.push_back({"bench", "Verify a sheet of products and time them against peers", make_bench()});
   all.push_back({"configs", "List every usable configuration, best first", make_configs()});
   return all;
 }

@@ -7,8 +7,6 @@
 #include <charconv>
 #include <cmath>
 
-#include "gemmloom/gemmloom.hpp"
-
 namespace gemmloom::cli {
 
 std::int64_t parse_count(std::string_view text, std::string_view what) {
@@ -43,6 +41,22 @@ std::string lower_case(std::string_view text) {
   std::string lower(text);
   for (char& c : lower) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
   return lower;
+}
+
+std::string_view trim(std::string_view text) {
+  constexpr std::string_view blanks = " \t\n";
+  text.remove_prefix(std::min(text.find_first_not_of(blanks), text.size()));
+  return text.substr(0, text.find_last_not_of(blanks) + 1);
+}
+
+std::vector<std::string> split_list(std::string_view text) {
+  std::vector<std::string> items;
+  for (std::size_t start = 0; start <= text.size();) {
+    const std::size_t end = std::min(text.find(',', start), text.size());
+    items.emplace_back(trim(text.substr(start, end - start)));
+    start = end + 1;
+  }
+  return items;
 }
 
 }  // namespace gemmloom::cli

@@ -5,6 +5,9 @@
 #include <initializer_list>
 #include <string>
 #include <string_view>
+#include <vector>
+
+#include "gemmloom/gemmloom.hpp"
 
 namespace gemmloom::cli {
 
@@ -16,5 +19,18 @@ void require_one_of(std::string_view text, std::initializer_list<std::string_vie
                     std::string_view what);
 
 std::string lower_case(std::string_view text);
+std::string_view trim(std::string_view text);
+/// The items between commas: always at least one.
+std::vector<std::string> split_list(std::string_view text);
+
+/// Calls `body`, and puts `place` before the message of any Error.
+template <class Body>
+void at_place(const std::string& place, Body body) {
+  try {
+    body();
+  } catch (const Error& error) {
+    throw Error(place + ": " + error.what());
+  }
+}
 
 }  // namespace gemmloom::cli

@@ -19,10 +19,13 @@ Schedule schedule_for(const Problem& problem) {
 int sets_for(const Problem& problem) {
   constexpr double cycle_bytes = 200e6;
   constexpr double most_sets = 2048;  // tiny products would need graphs of millions of nodes
-  const Spans spans = spans_of(problem);
-  double bytes = 1;
-  for (const auto span : {spans.a, spans.b, spans.c, spans.d}) bytes += static_cast<double>(span);
+  const double bytes = std::max(operand_bytes(problem), 1.0);
   return static_cast<int>(std::min(std::floor(cycle_bytes / bytes) + 1, most_sets));
+}
+
+double median(std::vector<double> values) {
+  std::ranges::sort(values);
+  return (values[values.size() / 2] + values[(values.size() - 1) / 2]) / 2;
 }
 
 }  // namespace gemmloom::cli

@@ -37,4 +37,7 @@ int sets_for(const Problem& problem);
 std::vector<double> time_sides(const Fixture& fixture, std::span<const Side> sides,
                                const Schedule& schedule);
 
+/// `values` must not be empty.
+double median(std::vector<double> values);
+
 }  // namespace gemmloom::cli

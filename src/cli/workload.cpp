@@ -24,6 +24,13 @@ double multiply_adds(const Problem& problem) {
   return product;
 }
 
+double operand_bytes(const Problem& problem) {
+  const Spans spans = spans_of(problem);
+  double bytes = 0;
+  for (const auto span : {spans.a, spans.b, spans.c, spans.d}) bytes += static_cast<double>(span);
+  return bytes;
+}
+
 double tflops(const Problem& problem, double microseconds) {
   return 2e-6 * multiply_adds(problem) / microseconds;
 }

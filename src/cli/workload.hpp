@@ -27,6 +27,8 @@ struct Workload {
 };
 
 double multiply_adds(const Problem& problem);
+/// What the four matrices span together.
+double operand_bytes(const Problem& problem);
 double tflops(const Problem& problem, double microseconds);
 
 /// The input type, or "tf32".

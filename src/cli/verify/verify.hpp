@@ -33,7 +33,8 @@ using Multiply = std::function<void(const Operands&)>;
 /// Fills the first set's inputs for `pass`, and D with poison (or with C, if it is D itself).
 void prepare(const Fixture& fixture, Pass pass);
 
-/// Prepares, calls `multiply` once, and checks D and the poison around it. D is left as poison.
+/// Prepares, calls `multiply` once, and checks D and the poison around it. A right D is then
+/// poisoned again. An Error from `multiply` becomes the failure.
 Verdict verify_pass(const Fixture& fixture, const Multiply& multiply, Pass pass,
                     Reference reference = Reference::device);
 

@@ -1,0 +1,13 @@
+# Gives gemmloom_cli the text of verification's GPU kernels, as one string for NVRTC.
+set(text "")
+foreach(name elements tiles gpu_kernels)
+  set(header ${PROJECT_SOURCE_DIR}/src/cli/verify/${name}.hpp)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${header})
+  file(READ ${header} part)
+  string(REGEX REPLACE "\n#(include|pragma once)[^\n]*" "\n" part "${part}")
+  string(APPEND text "${part}")
+endforeach()
+
+file(CONFIGURE OUTPUT generated/cli/verification_text.hpp @ONLY
+     CONTENT "constexpr const char* verification_text = R\"text(@text@)text\";\n")
+target_include_directories(gemmloom_cli SYSTEM PRIVATE ${PROJECT_BINARY_DIR}/generated/cli)

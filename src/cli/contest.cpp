@@ -1,0 +1,170 @@
+#include "cli/contest.hpp"
+
+#include <algorithm>
+#include <map>
+#include <tuple>
+
+#include "cli/cublas.hpp"
+#include "cli/text.hpp"
+#include "cli/verify/workbench.hpp"
+#include "jit/compile.hpp"
+#include "select/selector.hpp"
+
+namespace gemmloom::cli {
+namespace {
+
+Side side_calling(const Call& call, const Fixture& fixture) {
+  return [call, &fixture](int set, void* stream) { call(fixture.operands(set), stream); };
+}
+
+/// Gives every set the same random inputs, whatever verification left there.
+void prepare_for_timing(const Fixture& fixture) {
+  prepare(fixture, Pass::random);
+  fixture.replicate();
+}
+
+Call fastest_of(const std::vector<Call>& calls, const Fixture& fixture) {
+  if (calls.size() == 1) return calls.front();
+  std::vector<Side> sides;
+  sides.reserve(calls.size());
+  for (const Call& call : calls) sides.push_back(side_calling(call, fixture));
+  prepare_for_timing(fixture);
+  const std::vector<double> times = time_sides(fixture, sides, {.turn_ms = 4, .rounds = 3});
+  return calls[std::ranges::min_element(times) - times.begin()];
+}
+
+/// Returns an empty side if cuBLAS cannot compute the product.
+Side enter_cublas(Outcome& entry, const Fixture& fixture, const Method& method) {
+  Call call;
+  try {
+    call = fastest_of(cublas_calls(fixture, entry.contender.cublas_choices), fixture);
+  } catch (const Error& error) {
+    entry.absence = error.what();
+    return {};
+  }
+  if (method.reference) {
+    const Multiply multiply = [&](const Operands& operands) { call(operands, nullptr); };
+    entry.verdict = verify_pass(fixture, multiply, Pass::peer, *method.reference);
+  }
+  return side_calling(call, fixture);
+}
+
+Side enter_ours(Outcome& entry, const Config& config, const Fixture& fixture,
+                const Method& method) {
+  Device& device = fixture.device();
+  const LaunchPlan plan(device, fixture.workload().problem, config, entry.contender.tree);
+  entry.workspace_bytes = plan.workspace_bytes();
+  if (method.reference) {
+    entry.verdict = verify(fixture, multiply_with(plan), *method.reference);
+  } else {
+    prepare(fixture, Pass::random);
+    multiply_with(plan)(fixture.operands());
+  }
+  if (device.emulated() || entry.wrong()) return {};
+  // The side keeps its workspace alive.
+  const Memory workspace = allocate_poisoned(device, plan.workspace_bytes());
+  return [side = side_of(plan, fixture, workspace.get()), workspace](int set, void* stream) {
+    side(set, stream);
+  };
+}
+
+bool differs_from_baseline(const std::vector<Outcome>& outcomes) {
+  return std::ranges::any_of(outcomes, [&](const Outcome& peer) {
+    return peer.contender.baseline &&
+           change_of(speedup(outcomes.front(), peer).value_or(1)) != Change::neutral;
+  });
+}
+
+}  // namespace
+
+std::optional<double> speedup(const Outcome& ours, const Outcome& peer) {
+  if (!ours.microseconds || !peer.microseconds) return std::nullopt;
+  return *peer.microseconds / *ours.microseconds;
+}
+
+Change change_of(double speedup) {
+  return speedup > 1.01 ? Change::improved : speedup < 0.99 ? Change::regressed : Change::neutral;
+}
+
+Contest::Contest(Device& device, const Workload& workload, const std::vector<Contender>& contenders,
+                 std::int64_t emulator_limit)
+    : device_(&device), workload_(workload) {
+  if (device.emulated()) {
+    check_emulator_limit(workload.problem, emulator_limit);
+    require_host_memory(operand_bytes(workload.problem));
+  }
+  for (const Contender& contender : contenders) {
+    Outcome entry{contender};
+    const auto choose = [&] {
+      entry.config = choose_config(workload.problem, device.chip(), contender.request);
+    };
+    if (entries_.empty()) {
+      choose();
+    } else if (contender.cublas_choices == 0) {
+      at_place("against " + contender.label, choose);
+    }
+    entries_.push_back(entry);
+  }
+}
+
+void Contest::compile(std::span<const Contest> contests) {
+  if (contests.empty()) return;
+  Device& device = *contests.front().device_;
+  using Key = std::tuple<std::string, std::filesystem::path, std::filesystem::path>;
+  std::map<Key, std::function<void()>> jobs;
+  const auto key_of = [](const KernelSource& source) {
+    return Key(source.text, source.tree.kernel_dir, source.tree.pipeline_file);
+  };
+  for (const Contest& contest : contests) {
+    const Problem& problem = contest.workload_.problem;
+    for (const Outcome& entry : contest.entries_) {
+      if (!entry.config) continue;
+      for (const KernelSource& source :
+           plan_sources(problem, device.chip(), *entry.config, entry.contender.tree)) {
+        jobs.try_emplace(key_of(source), [&device, source] { device.load(source); });
+      }
+    }
+    if (device.emulated()) continue;
+    for (const KernelSource& source : gpu_workbench_sources(format_of(problem.input))) {
+      jobs.try_emplace(key_of(source),
+                       [&device, source] { jit::compile_for_gpu(source, device.chip()); });
+    }
+  }
+  jit::parallel_for(jobs.size(), [&](std::size_t i) {
+    std::next(jobs.begin(), static_cast<std::ptrdiff_t>(i))->second();
+  });
+}
+
+std::vector<Outcome> Contest::hold(const Method& method) const {
+  const Problem& problem = workload_.problem;
+  const bool timed = !device_->emulated() && multiply_adds(problem) > 0;
+  const Fixture fixture(*device_, workload_, timed ? sets_for(problem) : 1);
+
+  std::vector<Outcome> outcomes = entries_;
+  std::vector<Outcome*> runners;
+  std::vector<Side> sides;
+  for (Outcome& entry : outcomes) {
+    const Side side = entry.config ? enter_ours(entry, *entry.config, fixture, method)
+                      : timed      ? enter_cublas(entry, fixture, method)
+                                   : Side{};
+    if (outcomes.front().wrong()) return outcomes;
+    if (!side || entry.wrong()) continue;
+    runners.push_back(&entry);
+    sides.push_back(side);
+  }
+  if (!timed) return outcomes;
+
+  Schedule schedule = schedule_for(problem);
+  schedule.rounds = method.rounds.value_or(schedule.rounds);
+  schedule.turn_ms = method.turn_ms.value_or(schedule.turn_ms);
+  const auto time_all = [&] {
+    const std::vector<double> times = time_sides(fixture, sides, schedule);
+    for (std::size_t i = 0; i < times.size(); ++i) runners[i]->microseconds = times[i];
+  };
+  prepare_for_timing(fixture);
+  time_all();
+  if (differs_from_baseline(outcomes)) time_all();
+  return outcomes;
+}
+
+}  // namespace gemmloom::cli

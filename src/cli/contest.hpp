@@ -1,0 +1,70 @@
+// One product, computed in several ways: each is verified, then all are timed against each other.
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "cli/timing.hpp"
+#include "cli/verify/verify.hpp"
+
+namespace gemmloom::cli {
+
+struct Contender {
+  std::string label;
+  /// If not 0, it is cuBLASLt: the fastest of this many of its first choices.
+  int cublas_choices = 0;
+  /// Otherwise it is a kernel of ours.
+  std::string request{};
+  KernelTree tree{};
+  /// It is the baseline for regressions, so a difference from the first contender is timed twice.
+  bool baseline = false;
+};
+
+struct Method {
+  std::optional<Reference> reference = Reference::device;  // none: do not verify
+  std::optional<int> rounds{};
+  std::optional<double> turn_ms{};
+};
+
+struct Outcome {
+  Contender contender;
+  std::optional<Config> config{};
+  std::size_t workspace_bytes = 0;
+  /// Why cuBLAS could not take part, if it could not.
+  std::string absence{};
+  std::optional<Verdict> verdict{};
+  /// None on the emulator, for a wrong result, or for a product with nothing to multiply.
+  std::optional<double> microseconds{};
+
+  [[nodiscard]] bool wrong() const { return verdict && !verdict->passed(); }
+};
+
+/// How many times as fast as `peer` we were, if both were timed.
+std::optional<double> speedup(const Outcome& ours, const Outcome& peer);
+
+enum class Change { improved, neutral, regressed };
+/// Within 1% is neutral.
+Change change_of(double speedup);
+
+class Contest {
+ public:
+  /// Chooses configurations, and refuses what cannot run. Allocates nothing. We come first among
+  /// the `contenders`.
+  Contest(Device& device, const Workload& workload, const std::vector<Contender>& contenders,
+          std::int64_t emulator_limit);
+
+  /// The outcomes are in the order of the contenders.
+  [[nodiscard]] std::vector<Outcome> hold(const Method& method) const;
+
+  /// Compiles every kernel that the contests need, on all cores.
+  static void compile(std::span<const Contest> contests);
+
+ private:
+  Device* device_;
+  Workload workload_;
+  std::vector<Outcome> entries_;
+};
+
+}  // namespace gemmloom::cli

@@ -1,0 +1,117 @@
+#include "cli/results.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+namespace gemmloom::cli {
+namespace {
+
+template <class T>
+Json or_null(const std::optional<T>& value) {
+  return value ? Json(*value) : Json();
+}
+
+/// Fields that have no flag are rare, so they are written only if some row has them.
+std::vector<std::string> field_columns(const std::vector<Result>& results) {
+  std::vector<std::string> columns;
+  for (const Field& field : known_fields()) {
+    const auto has_it = [&](const Result& result) {
+      return result.row.fields.contains(field.column);
+    };
+    if (!field.flag.empty() || std::ranges::any_of(results, has_it))
+      columns.push_back(field.column);
+  }
+  return columns;
+}
+
+void add_product(Json& record, const SheetRow& row, const std::vector<std::string>& columns) {
+  for (const std::string& column : columns) {
+    const auto given = row.fields.find(column);
+    record[column] = given == row.fields.end() ? Json() : Json(given->second);
+  }
+  const Problem& problem = row.workload.problem;
+  record.update({{"m", problem.m},
+                 {"n", problem.n},
+                 {"k", problem.k},
+                 {"batch", problem.batch},
+                 {"dtype", name_of(problem.input)},
+                 {"out_dtype", name_of(problem.output)},
+                 {"precision", arithmetic_name(problem) == "tf32" ? "tf32" : "exact"},
+                 {"alpha", row.workload.alpha},
+                 {"beta", row.workload.beta}});
+}
+
+void add_outcome(Json& record, const std::string& prefix, const Outcome& outcome,
+                 const Problem& problem) {
+  const auto& verdict = outcome.verdict;
+  const auto& time = outcome.microseconds;
+  const std::string trouble = trouble_in(outcome);
+  record[prefix + "config"] = outcome.config ? Json(to_string(*outcome.config)) : Json();
+  record[prefix + "workspace_bytes"] = outcome.config ? Json(outcome.workspace_bytes) : Json();
+  record[prefix + "verified"] = verdict ? Json(verdict->passed()) : Json();
+  record[prefix + "relative_error"] =
+      verdict && verdict->passed() ? Json(verdict->relative_error) : Json();
+  record[prefix + "time_us"] = or_null(time);
+  record[prefix + "tflops"] = time ? Json(tflops(problem, *time)) : Json();
+  record[prefix + "failure"] = trouble.empty() ? Json() : Json(trouble);
+}
+
+std::string cell_of(const Json& value) {
+  if (value.is_null()) return {};
+  if (!value.is_string()) return value.dump();
+  std::string text = value.get<std::string>();
+  // A spreadsheet would run these as formulas.
+  if (text.find_first_of("=+-@\t\r") == 0) text = '\'' + text;
+  if (text.find_first_of(",;\"\t\r\n") == std::string::npos) return text;
+  std::string quoted = "\"";
+  for (const char c : text) quoted.append(c == '"' ? 2 : 1, c);
+  return quoted + '"';
+}
+
+}  // namespace
+
+Json records_of(const std::vector<Result>& results, const Device& device) {
+  const std::vector<std::string> columns = field_columns(results);
+  Json records = Json::array();
+  for (const auto& [row, outcomes] : results) {
+    Json record = {
+        {"format_version", results_format_version}, {"group", row.group}, {"name", row.name}};
+    add_product(record, row, columns);
+    record["device"] = device.name();
+    record["emulated"] = device.emulated();
+    add_outcome(record, "", outcomes.front(), row.workload.problem);
+
+    const auto add_peer = [&](const Json& label, const Outcome& peer) {
+      record["peer"] = label;
+      add_outcome(record, "peer_", peer, row.workload.problem);
+      record["speedup"] = or_null(speedup(outcomes.front(), peer));
+      records.push_back(record);
+    };
+    for (const Outcome& peer : std::span(outcomes).subspan(1)) add_peer(peer.contender.label, peer);
+    if (outcomes.size() == 1) add_peer(nullptr, {});
+  }
+  return records;
+}
+
+std::string to_csv(const Json& records) {
+  std::string csv;
+  for (const Json& record : records) {
+    std::vector<std::string> names;
+    std::vector<std::string> cells;
+    for (const auto& [name, value] : record.items()) {
+      names.push_back(name);
+      cells.push_back(cell_of(value));
+    }
+    if (csv.empty()) csv = fmt::format("{}\n", fmt::join(names, ","));
+    csv += fmt::format("{}\n", fmt::join(cells, ","));
+  }
+  return csv;
+}
+
+std::string trouble_in(const Outcome& outcome) {
+  return outcome.verdict ? outcome.verdict->failure : outcome.absence;
+}
+
+}  // namespace gemmloom::cli

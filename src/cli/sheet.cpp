@@ -1,0 +1,144 @@
+#include "cli/sheet.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <boost/tokenizer.hpp>
+
+#include "cli/text.hpp"
+#include "support/files.hpp"
+
+namespace gemmloom::cli {
+namespace {
+
+constexpr std::size_t max_sheet_bytes = 4 << 20;
+constexpr std::size_t max_title_lines = 20;
+
+/// The tokenizer knows escapes, but not CSV's doubled quote: that is rewritten with this byte,
+/// which no text holds.
+constexpr char escape = '\0';
+
+using Cells = std::vector<std::string>;
+
+/// One line, or several where a quoted cell holds line breaks.
+struct Record {
+  int line = 1;
+  std::string text;
+};
+
+std::vector<Record> split_records(std::string_view text, const std::string& file) {
+  std::vector<Record> records(1);
+  int line = 1;
+  bool quoted = false;
+  for (std::size_t i = 0; i < text.size(); ++i) {
+    const std::string_view rest = text.substr(i);
+    if (rest.starts_with("\r\n")) continue;
+    const bool line_break = text[i] == '\n' || text[i] == '\r';
+    if (line_break) ++line;
+    if (line_break && !quoted) {
+      records.push_back({line});
+    } else if (quoted && rest.starts_with("\"\"")) {
+      records.back().text += {escape, text[++i]};
+    } else {
+      quoted = quoted != (text[i] == '"');
+      records.back().text += text[i];
+    }
+  }
+  if (quoted) throw Error(fmt::format("{}:{}: a quote is never closed", file, records.back().line));
+  return records;
+}
+
+Cells split_cells(const Record& record, char separator) {
+  using Separator = boost::escaped_list_separator<char>;
+  Cells cells;
+  for (const std::string& cell : boost::tokenizer(record.text, Separator(escape, separator, '"'))) {
+    cells.emplace_back(trim(cell));
+  }
+  while (!cells.empty() && cells.back().empty()) cells.pop_back();
+  return cells;
+}
+
+bool is_known(const std::string& column) {
+  const std::vector<Field>& fields = known_fields();
+  return column == "group" || column == "name" ||
+         std::ranges::find(fields, column, &Field::column) != fields.end();
+}
+
+struct Header {
+  std::size_t record = 0;
+  char separator = ',';
+  Cells columns;
+};
+
+/// The line and separator that give the most known columns. What comes before is a title.
+Header find_header(const std::vector<Record>& records, const std::string& file) {
+  Header best;
+  std::ptrdiff_t most = 0;
+  for (std::size_t i = 0; i < std::min(records.size(), max_title_lines + 1); ++i) {
+    for (const char separator : {',', ';', '\t', '|'}) {
+      Cells columns = split_cells(records[i], separator);
+      for (std::string& column : columns) {
+        column = lower_case(column);
+        std::ranges::replace_if(
+            column, [](char c) { return c == '-' || c == ' '; }, '_');
+      }
+      const std::ptrdiff_t known = std::ranges::count_if(columns, is_known);
+      if (known <= most) continue;
+      most = known;
+      best = {i, separator, columns};
+    }
+  }
+  if (most == 0) {
+    throw Error(fmt::format("{}: no line names the columns; start with one such as 'm,n,k'", file));
+  }
+  for (const std::string& column : best.columns) {
+    if (is_known(column) && std::ranges::count(best.columns, column) > 1) {
+      throw Error(fmt::format("{}:{}: there are two columns named {}", file,
+                              records[best.record].line, column));
+    }
+  }
+  return best;
+}
+
+void read_cells(SheetRow& row, const Cells& cells, const Cells& columns) {
+  if (cells.size() > columns.size()) {
+    throw Error(fmt::format("the row has {} cells, but the header names only {} columns",
+                            cells.size(), columns.size()));
+  }
+  for (std::size_t i = 0; i < cells.size(); ++i) {
+    if (cells[i].empty() || !is_known(columns[i])) continue;
+    (columns[i] == "group"  ? row.group
+     : columns[i] == "name" ? row.name
+                            : row.fields[columns[i]]) = cells[i];
+  }
+  row.workload = parse_workload(row.fields);
+}
+
+}  // namespace
+
+Sheet read_sheet(const std::filesystem::path& path, const Fields& defaults) {
+  const std::string file = path.string();
+  std::string text = read_file(path, max_sheet_bytes);
+  if (text.find('\0') != std::string::npos) {
+    throw Error(fmt::format("{} is not UTF-8 text; save it as CSV in UTF-8", file));
+  }
+  if (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);
+  const std::vector<Record> records = split_records(text, file);
+  const Header header = find_header(records, file);
+
+  Sheet sheet;
+  for (const std::string& column : header.columns) {
+    if (!column.empty() && !is_known(column)) sheet.ignored_columns.push_back(column);
+  }
+  for (std::size_t i = header.record + 1; i < records.size(); ++i) {
+    const Cells cells = split_cells(records[i], header.separator);
+    if (cells.empty()) continue;
+    SheetRow row{.place = fmt::format("{}:{}", file, records[i].line), .fields = defaults};
+    at_place(row.place, [&] { read_cells(row, cells, header.columns); });
+    sheet.rows.push_back(std::move(row));
+  }
+  if (sheet.rows.empty()) throw Error(fmt::format("{} has no rows below its header", file));
+  return sheet;
+}
+
+}  // namespace gemmloom::cli

@@ -1,0 +1,147 @@
+#include "cli/summary.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "cli/text.hpp"
+
+namespace gemmloom::cli {
+namespace {
+
+using Table = std::vector<std::vector<std::string>>;
+
+std::span<const Outcome> peers_of(const Result& result) {
+  return std::span(result.outcomes).subspan(1);
+}
+
+std::string aligned(const Table& table) {
+  std::vector<std::size_t> widths(table.front().size());
+  for (const auto& cells : table) {
+    for (std::size_t i = 0; i < cells.size(); ++i) widths[i] = std::max(widths[i], cells[i].size());
+  }
+  std::string text;
+  for (const auto& cells : table) {
+    for (std::size_t i = 0; i + 1 < cells.size(); ++i) {
+      text += fmt::format("{:<{}}  ", cells[i], widths[i]);
+    }
+    text += cells.back() + '\n';
+  }
+  return text;
+}
+
+std::string status_of(const Outcome& outcome) {
+  return outcome.wrong() ? "WRONG" : outcome.verdict ? "verified" : "unverified";
+}
+
+/// The speedup if there is one, and otherwise what became of the peer.
+std::string standing(const Outcome& ours, const Outcome& peer) {
+  if (const auto ratio = speedup(ours, peer)) return fmt::format("{:.3f}x", *ratio);
+  return peer.verdict ? status_of(peer) : "-";
+}
+
+Table table_of_rows(const std::vector<Result>& results, bool timed) {
+  Table table = {{"group", "name", "product", "result"}};
+  if (timed) table[0].insert(table[0].end(), {"us", "TFLOPS"});
+  for (const Outcome& peer : peers_of(results.front())) table[0].push_back(peer.contender.label);
+  table[0].insert(table[0].end(), {"workspace", "config"});
+
+  for (const Result& result : results) {
+    const Problem& problem = result.row.workload.problem;
+    const Outcome& ours = result.outcomes.front();
+    std::vector cells = {result.row.group, result.row.name, summary_of(problem), status_of(ours)};
+    if (timed) {
+      const auto& time = ours.microseconds;
+      cells.push_back(time ? fmt::format("{:.2f}", *time) : "-");
+      cells.push_back(time ? fmt::format("{:.1f}", tflops(problem, *time)) : "-");
+    }
+    for (const Outcome& peer : peers_of(result)) cells.push_back(standing(ours, peer));
+    cells.push_back(std::to_string(ours.workspace_bytes));
+    cells.push_back(ours.config ? to_string(*ours.config) : "");
+    table.push_back(cells);
+  }
+  return table;
+}
+
+Table table_of_groups(const std::vector<GroupSummary>& groups) {
+  Table table = {
+      {"group", "type", "against", "geometric mean", "improved", "neutral", "regressed"}};
+  for (const GroupSummary& group : groups) {
+    table.push_back({group.group, group.dtype, group.peer,
+                     fmt::format("{:.3f}x", group.geometric_mean), std::to_string(group.improved),
+                     std::to_string(group.neutral), std::to_string(group.regressed)});
+  }
+  return table;
+}
+
+void add_speedup(GroupSummary& group, double ratio) {
+  const Change change = change_of(ratio);
+  ++(change == Change::improved  ? group.improved
+     : change == Change::neutral ? group.neutral
+                                 : group.regressed);
+  const int count = group.improved + group.neutral + group.regressed;
+  group.geometric_mean *= std::pow(ratio / group.geometric_mean, 1.0 / count);
+}
+
+}  // namespace
+
+std::vector<GroupSummary> summarize(const std::vector<Result>& results) {
+  std::vector<GroupSummary> groups;
+  for (const Result& result : results) {
+    for (const Outcome& peer : peers_of(result)) {
+      const std::optional<double> ratio = speedup(result.outcomes.front(), peer);
+      if (!ratio) continue;
+      const GroupSummary fresh{result.row.group,
+                               std::string(arithmetic_name(result.row.workload.problem)),
+                               peer.contender.label};
+      const auto found = std::ranges::find_if(groups, [&](const GroupSummary& group) {
+        return lower_case(group.group) == lower_case(fresh.group) && group.dtype == fresh.dtype &&
+               group.peer == fresh.peer;
+      });
+      add_speedup(found == groups.end() ? groups.emplace_back(fresh) : *found, *ratio);
+    }
+  }
+  return groups;
+}
+
+bool has_finding(const std::vector<Result>& results) {
+  return std::ranges::any_of(results, [](const Result& result) {
+    return std::ranges::any_of(result.outcomes, [&](const Outcome& outcome) {
+      const double ratio = speedup(result.outcomes.front(), outcome).value_or(1);
+      return outcome.wrong() ||
+             (outcome.contender.baseline && change_of(ratio) == Change::regressed);
+    });
+  });
+}
+
+std::string progress_line(const Result& result) {
+  const Outcome& ours = result.outcomes.front();
+  std::string line =
+      fmt::format("{}: {}", summary_of(result.row.workload.problem), status_of(ours));
+  if (ours.wrong()) return fmt::format("{} {}", line, trouble_in(ours));
+  if (ours.microseconds) line += fmt::format(", {:.2f} us", *ours.microseconds);
+  for (const Outcome& peer : peers_of(result)) {
+    line += fmt::format(", {} {}", peer.contender.label, standing(ours, peer));
+  }
+  return line;
+}
+
+std::string report(const std::vector<Result>& results, const Device& device) {
+  std::string text = fmt::format("{}{}\n\n{}", device.name(),
+                                 device.emulated() ? " (emulated, so there are no speeds)" : "",
+                                 aligned(table_of_rows(results, !device.emulated())));
+  std::string troubles;
+  for (const Result& result : results) {
+    for (const Outcome& outcome : result.outcomes) {
+      if (trouble_in(outcome).empty()) continue;
+      troubles += fmt::format("{}: {}: {}\n", result.row.place, outcome.contender.label,
+                              trouble_in(outcome));
+    }
+  }
+  if (!troubles.empty()) text += '\n' + troubles;
+  const std::vector<GroupSummary> groups = summarize(results);
+  return groups.empty() ? text : text + '\n' + aligned(table_of_groups(groups));
+}
+
+}  // namespace gemmloom::cli

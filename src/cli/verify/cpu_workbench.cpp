@@ -1,0 +1,77 @@
+#include <algorithm>
+#include <array>
+
+#include "cli/verify/tiles.hpp"
+#include "cli/verify/workbench.hpp"
+#include "jit/compile.hpp"
+
+namespace gemmloom::cli {
+namespace {
+
+using plain::Index;
+using plain::Tally;
+using plain::tile_edge;
+
+/// Calls body(index, tally) for each index below `count`; on all cores if there are more than
+/// `grain`. The sum does not depend on how many cores there are.
+template <class Body>
+Tally for_each(Index count, Index grain, Body body) {
+  const Index share = std::max(grain, count / 1024);
+  std::vector<Tally> tallies((count + share - 1) / share);
+  jit::parallel_for(tallies.size(), [&](std::size_t part) {
+    const Index first = static_cast<Index>(part) * share;
+    Tally tally{};
+    for (Index i = first; i < std::min(first + share, count); ++i) body(i, tally);
+    tallies[part] = tally;
+  });
+  return sum_of(tallies);
+}
+
+void compare_tile(const plain::Comparison& task, const plain::Tile& at, Tally& tally) {
+  const Index rows = std::min<Index>(tile_edge, task.d.rows - at.row);
+  const Index columns = std::min<Index>(tile_edge, task.d.columns - at.column);
+  using Line = std::array<double, tile_edge>;
+  std::vector<Line> sums(rows);
+  Line b{};
+  for (Index k = 0; k < task.a.columns; ++k) {
+    for (Index j = 0; j < columns; ++j)
+      b[j] = task.b.load(task.b.offset(at.matrix, k, at.column + j));
+    for (Index i = 0; i < rows; ++i) {
+      const double a = task.a.load(task.a.offset(at.matrix, at.row + i, k));
+      for (Index j = 0; j < tile_edge; ++j) sums[i][j] += a * b[j];  // a fixed count vectorises
+    }
+  }
+  for (Index i = 0; i < rows; ++i) {
+    for (Index j = 0; j < columns; ++j) {
+      tally.add(plain::judge(task, at.matrix, at.row + i, at.column + j, sums[i][j]));
+    }
+  }
+}
+
+class CpuWorkbench final : public Workbench {
+ public:
+  void fill(const plain::Filling& filling) override {
+    for_each(filling.matrix.count(), element_grain,
+             [&](Index i, Tally& /*tally*/) { plain::fill_element(filling, i); });
+  }
+
+  Tally compare(const plain::Comparison& task) override {
+    return for_each(plain::tile_count(task.d), 1, [&](Index tile, Tally& tally) {
+      compare_tile(task, plain::tile_at(task.d, tile), tally);
+    });
+  }
+
+  Tally scan(const plain::Scan& scan) override {
+    return for_each(scan.count, element_grain,
+                    [&](Index i, Tally& tally) { plain::scan_word(scan, i, tally); });
+  }
+
+ private:
+  static constexpr Index element_grain = 1 << 16;
+};
+
+}  // namespace
+
+std::unique_ptr<Workbench> cpu_workbench() { return std::make_unique<CpuWorkbench>(); }
+
+}  // namespace gemmloom::cli

@@ -1,0 +1,157 @@
+// Verification's GPU kernels. NVRTC compiles this text after those it includes; a test runs it on
+// the CPU, with threadIdx, blockIdx, gridDim, __shared__ and __syncthreads defined for it.
+#pragma once
+
+#include "cli/verify/tiles.hpp"
+
+#ifdef __CUDACC__
+#define GEMMLOOM_UNROLLED _Pragma("unroll")
+#define GEMMLOOM_ROLLED _Pragma("unroll 1")
+#else
+#define GEMMLOOM_UNROLLED
+#define GEMMLOOM_ROLLED
+#endif
+
+namespace gemmloom::cli::plain {
+
+inline int thread() { return static_cast<int>(threadIdx.x); }
+inline Index first_item() { return Index{blockIdx.x} * block_threads + thread(); }
+inline Index item_step() { return Index{gridDim.x} * block_threads; }
+
+/// Calls `body` with a tally for this thread, then stores the block's sum in its entry of `out`.
+template <class Body>
+void with_tally(Tally* out, Body body) {
+  __shared__ Tally tallies[block_threads];
+  tallies[thread()] = Tally{};
+  body(tallies[thread()]);
+  __syncthreads();
+  if (thread() != 0) return;
+  Tally sum{};
+  GEMMLOOM_ROLLED
+  for (const Tally& tally : tallies) sum.add(tally);
+  out[blockIdx.x] = sum;
+}
+
+inline void fill_kernel(const Filling& filling, Tally* /*out*/) {
+  for (Index i = first_item(); i < filling.matrix.count(); i += item_step())
+    fill_element(filling, i);
+}
+
+inline void scan_kernel(const Scan& scan, Tally* out) {
+  with_tally(out, [&](Tally& tally) {
+    for (Index i = first_item(); i < scan.count; i += item_step()) scan_word(scan, i, tally);
+  });
+}
+
+template <Format Input>
+auto load_as(const Matrix& matrix, Index offset) {
+  if constexpr (Input == Format::f64) {
+    return matrix.at<double>(offset);
+  } else if constexpr (Input == Format::f32) {
+    return matrix.at<float>(offset);
+  } else if constexpr (Input == Format::f16) {
+    return from_f16(matrix.at<unsigned short>(offset));
+  } else {
+    return from_bf16(matrix.at<unsigned short>(offset));
+  }
+}
+
+/// A few K of a tile's rows, in shared memory.
+template <class Sum>
+struct alignas(16) Slab {
+  static constexpr int depth = 64 / sizeof(Sum);
+  Sum at[depth][tile_edge + 4];  // padded against bank conflicts
+};
+
+/// Copies from `operand`, which is rows x K, with zeros past its edges.
+template <Format Input, class Sum>
+void load_slab(Slab<Sum>& slab, const Matrix& operand, Index matrix, Index row0, Index k0) {
+  constexpr int depth = Slab<Sum>::depth;
+  constexpr int count = depth * tile_edge / block_threads;
+  // Neighbouring threads read neighbouring addresses.
+  const bool along_k = operand.column_stride <= operand.row_stride;
+  const int row = along_k ? thread() / depth : thread() % tile_edge;
+  const int k = along_k ? thread() % depth : thread() / tile_edge;
+  const int row_step = along_k ? block_threads / depth : 0;
+  const int k_step = along_k ? 0 : block_threads / tile_edge;
+  const auto rows_left = static_cast<int>(operand.rows - row0);
+  const auto k_left = static_cast<int>(operand.columns - k0);
+  const Index first = operand.offset(matrix, row0 + row, k0 + k);
+  const Index step = operand.offset(0, row_step, k_step);
+
+  Sum values[count];
+  bool inside[count];
+  GEMMLOOM_UNROLLED
+  for (int i = 0; i < count; ++i) {
+    inside[i] = row + i * row_step < rows_left && k + i * k_step < k_left;
+    values[i] = load_as<Input>(operand, inside[i] ? first + i * step : 0);
+  }
+  GEMMLOOM_UNROLLED
+  for (int i = 0; i < count; ++i) {
+    slab.at[k + i * k_step][row + i * row_step] = inside[i] ? values[i] : 0;
+  }
+}
+
+/// Each thread owns 8 x 8 outputs: in each direction, two runs of four, half a tile apart.
+constexpr int owned = 8;
+constexpr int threads_across = tile_edge / owned;
+inline int owned_row(int i) {
+  return thread() / threads_across * 4 + i / 4 * (tile_edge / 2) + i % 4;
+}
+inline int owned_column(int j) {
+  return thread() % threads_across * 4 + j / 4 * (tile_edge / 2) + j % 4;
+}
+
+template <class Sum>
+void multiply_slabs(Sum (&sums)[owned * owned], const Slab<Sum>& a, const Slab<Sum>& b) {
+  GEMMLOOM_UNROLLED
+  for (int k = 0; k < Slab<Sum>::depth; ++k) {
+    GEMMLOOM_UNROLLED
+    for (int i = 0; i < owned * owned; ++i) {
+      sums[i] += a.at[k][owned_row(i / owned)] * b.at[k][owned_column(i % owned)];
+    }
+  }
+}
+
+/// Computes the reference a tile at a time and judges D against it, so that it is never stored.
+template <Format Input>
+void compare_kernel(const Comparison& task, Tally* out) {
+  using Sum = decltype(load_as<Input>(task.a, 0));
+  // Runs of this many products are summed in `Sum` and the runs in f64, so that the reference's
+  // own error does not grow with K.
+  constexpr int run = 256;
+  __shared__ Slab<Sum> a;
+  __shared__ Slab<Sum> b;
+  const Matrix& d = task.d;
+  const Index depth = task.a.columns;
+
+  with_tally(out, [&](Tally& tally) {
+    for (Index tile = blockIdx.x; tile < tile_count(d); tile += gridDim.x) {
+      const Tile at = tile_at(d, tile);
+      double totals[owned * owned] = {};
+      for (Index start = 0; start < depth; start += run) {
+        Sum sums[owned * owned] = {};
+        GEMMLOOM_ROLLED
+        for (Index k = start; k < start + run && k < depth; k += Slab<Sum>::depth) {
+          load_slab<Input>(a, task.a, at.matrix, at.row, k);
+          load_slab<Input>(b, task.b.transposed(), at.matrix, at.column, k);
+          __syncthreads();
+          multiply_slabs(sums, a, b);
+          __syncthreads();
+        }
+        GEMMLOOM_UNROLLED
+        for (int i = 0; i < owned * owned; ++i) totals[i] += sums[i];
+      }
+      GEMMLOOM_ROLLED
+      for (int i = 0; i < owned * owned; ++i) {
+        const Index row = at.row + owned_row(i / owned);
+        const Index column = at.column + owned_column(i % owned);
+        if (row < d.rows && column < d.columns) {
+          tally.add(judge(task, at.matrix, row, column, totals[i]));
+        }
+      }
+    }
+  });
+}
+
+}  // namespace gemmloom::cli::plain

@@ -1,0 +1,59 @@
+#include "cli/verify/tolerance.hpp"
+
+#include <cmath>
+
+namespace gemmloom::cli {
+namespace {
+
+/// One element may have this many times the error that is allowed on average.
+constexpr double outlier = 10;
+
+bool is_tf32(const Problem& problem) { return arithmetic_name(problem) == "tf32"; }
+
+/// The relative error of one rounding in the type that holds the sums.
+double unit_of(const Problem& problem) { return problem.input == DType::f64 ? 0x1p-53 : 0x1p-24; }
+
+/// Whether a small integer times `factor`, plus another such product, is exact in f32.
+bool keeps_integers_exact(double factor) {
+  return std::abs(factor) <= 4 && std::round(4 * factor) == 4 * factor;
+}
+
+/// The root mean square error allowed in a sum, as a fraction of a typical sum. It is a little over
+/// twice what is expected. Tensor cores truncate the accumulator at each instruction, so their
+/// error grows with K; rounding to nearest makes it grow with the square root.
+double summation_error(const Problem& problem) {
+  const auto k = static_cast<double>(problem.k);
+  if (is_tf32(problem)) return unit_of(problem) * (8 + k / 4) + 1.5e-3;
+  const bool truncates = element_bytes(problem.input) == 2;
+  return unit_of(problem) * (8 + (truncates ? k / 16 : std::sqrt(k)));
+}
+
+}  // namespace
+
+plain::Tolerance tolerance_for(const Workload& workload, Pass pass) {
+  const Problem& problem = workload.problem;
+  const double scaling_error = 4 * unit_of(problem);
+  if (pass == Pass::exact) {
+    const bool exact = keeps_integers_exact(workload.alpha) &&
+                       keeps_integers_exact(workload.beta) && problem.k <= 1 << 24;
+    return {.element = 0, .typical = 0, .relative = exact ? 0 : scaling_error};
+  }
+
+  // Errors are measured against a typical sum, not the element's own, which may have cancelled.
+  const auto k = static_cast<double>(problem.k);
+  double error = (summation_error(problem) + (pass == Pass::peer ? 0.03 : 0)) * std::sqrt(k);
+  if (problem.k > 1 && (problem.a.column_stride == 0 || problem.b.row_stride == 0)) {
+    // Terms that repeat along K do not average out.
+    error = (error + unit_of(problem) * k * std::sqrt(k)) * plain::largest_normal * std::sqrt(k);
+  }
+  error *= std::abs(workload.alpha);
+
+  // A norm over few distinct elements varies as much as one element does.
+  const auto distinct = static_cast<double>((problem.a.row_stride == 0 ? 1 : problem.m) *
+                                            (problem.b.column_stride == 0 ? 1 : problem.n));
+  return {.element = outlier * error,
+          .typical = (1 + outlier / std::sqrt(distinct)) * error,
+          .relative = scaling_error + (is_tf32(problem) ? 0x1p-9 : 0)};
+}
+
+}  // namespace gemmloom::cli
