@@ -37,7 +37,7 @@ void Barriers::sync(int id, int threads) {
 
 void Barriers::wave_sync() {
   lanes_.together(lanes_.wave(), nullptr, [&](std::span<Lane> /*wave*/) {
-    if (observer_ != nullptr) observer_->release({&lanes_.running().event, 1});
+    if (observer_ != nullptr) observer_->release({&lanes_.running().event, 1}, false);
   });
 }
 
@@ -69,7 +69,9 @@ void Barriers::release_if_full(Barrier& barrier, int expected_waves) {
     lanes_.wake(*lane);
   }
   barrier.waiting.clear();
-  if (observer_ != nullptr) observer_->release(waves);
+  const bool deserted = &barrier != &cluster_ && barrier.threads == 0 &&
+                        lanes_.live_lanes(lanes_.running().rank) < geometry_.threads;
+  if (observer_ != nullptr) observer_->release(waves, deserted);
 }
 
 int Barriers::live_waves_of_cluster() const {

@@ -25,7 +25,6 @@ Cluster::Cluster(const Geometry& geometry, int index, std::span<const Region> re
 void Cluster::run(std::function<void()> body) {
   lanes.run(std::move(body), [this] { after_exit(); });
   if (!std::ranges::all_of(lanes.all(), &Lane::exited)) throw Fault(explain_deadlock());
-  if (settings.observer != nullptr) settings.observer->end_cluster();
 }
 
 void Cluster::after_exit() {

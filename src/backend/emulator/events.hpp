@@ -7,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+#include "backend/device.hpp"
 #include "gemmloom/gemmloom.hpp"
 #include "gemmloom/kernel/arch/hooks.hpp"
 
@@ -144,14 +145,14 @@ class Observer {
  public:
   virtual ~Observer() = default;
 
-  virtual void begin_launch(const Geometry& geometry) = 0;
-  virtual void end_cluster() = 0;
+  virtual void begin_launch(const Geometry& geometry, std::span<const Region> regions) = 0;
   virtual void exit(int workgroup, int thread) = 0;
 
   /// A lane has come to an operation for which is_sync() holds.
   virtual void reach(const Event& event) = 0;
   /// The waves that one barrier, wave_sync or cluster_sync releases, each given by one lane.
-  virtual void release(std::span<const Event> waves) = 0;
+  /// `deserted` is set if a barrier of the whole workgroup did without lanes that had exited.
+  virtual void release(std::span<const Event> waves, bool deserted) = 0;
 
   /// Starts an operation. An asynchronous one lasts until `retire`, or until the phase that it
   /// signals ends. A group_multiply is begun for each wave, by its first lane.

@@ -33,7 +33,7 @@ class EmulatedKernel final : public Kernel {
     std::iota(order.begin(), order.end(), 0);
     if (settings_.shuffle_seed) std::ranges::shuffle(order, std::mt19937(*settings_.shuffle_seed));
 
-    if (settings_.observer != nullptr) settings_.observer->begin_launch(geometry);
+    if (settings_.observer != nullptr) settings_.observer->begin_launch(geometry, launch.regions);
     for (const int index : order) {
       Cluster cluster(geometry, index, launch.regions, settings_);
       run_kernel(cluster, program_.entry, launch.params.data());

@@ -1,0 +1,104 @@
+#include "check/shadow.hpp"
+
+namespace gemmloom::check {
+namespace {
+
+using detail::u64;
+
+bool is_copy(Operation operation) {
+  return operation == Operation::copy_async || operation == Operation::tensor_load ||
+         operation == Operation::send;
+}
+
+bool uses_async_proxy(Operation operation) {
+  return operation == Operation::tensor_load || operation == Operation::tensor_store ||
+         operation == Operation::group_multiply;
+}
+
+}  // namespace
+
+template <class Visit>
+void Shadow::for_each_cell(Bytes bytes, Visit&& visit) {
+  std::vector<Cell>* shared = nullptr;
+  if (bytes.workgroup != Bytes::global) {
+    shared = &shared_[bytes.workgroup];
+    shared->resize(detail::ceil_div(shared_bytes_, cell_bytes));
+  }
+  const u64 end = bytes.first + bytes.count;
+  for (u64 at = bytes.first; at < end;) {
+    const u64 cell = at / cell_bytes;
+    const u64 next = std::min(end, (cell + 1) * cell_bytes);
+    const auto mask = static_cast<Mask>(((1U << (next - at)) - 1) << at % cell_bytes);
+    visit(shared != nullptr ? (*shared)[cell] : global_[cell], mask);
+    at = next;
+  }
+}
+
+void Shadow::read(Ticket ticket, Bytes bytes) {
+  for_each_cell(bytes, [&](Cell& cell, Mask mask) {
+    Mask unwritten = mask;
+    for (const Access& write : cell.writes) {
+      if ((write.bytes & mask) != 0) require_after_write(write.ticket, ticket, false, bytes);
+      unwritten &= ~write.bytes;
+    }
+    if (unwritten != 0 && bytes.workgroup != Bytes::global) {
+      findings_.add(Hazard::unwritten_read, "shared memory is read before anything has written it",
+                    {order_.event(ticket)});
+    }
+    cell.reads.push_back({ticket, mask});
+  });
+}
+
+void Shadow::write(Ticket ticket, Bytes bytes) {
+  for_each_cell(bytes, [&](Cell& cell, Mask mask) {
+    const auto supersede = [&](std::vector<Access>& accesses, const auto& require_after) {
+      for (Access& access : accesses) {
+        if ((access.bytes & mask) != 0) require_after(access.ticket);
+        access.bytes &= ~mask;
+      }
+      std::erase_if(accesses, [](const Access& access) { return access.bytes == 0; });
+    };
+    supersede(cell.writes, [&](Ticket write) { require_after_write(write, ticket, true, bytes); });
+    supersede(cell.reads, [&](Ticket read) { require_after_read(read, ticket, bytes); });
+    cell.writes.push_back({ticket, mask});
+  });
+}
+
+void Shadow::require_after_write(Ticket write, Ticket later, bool later_writes, Bytes bytes) {
+  const Event& writer = order_.event(write);
+  const Event& other = order_.event(later);
+  if (writer.operation == Operation::mbarrier_init) {
+    findings_.add(Hazard::race, "a live mbarrier's memory is used for data", {other, writer});
+  } else if (!order_.precedes(write, later)) {
+    if (later_writes || !is_copy(writer.operation)) return report_race(write, later, bytes);
+    findings_.add(Hazard::copy_not_awaited,
+                  "shared memory is read, and nothing shows that the copy into it has ended",
+                  {other, writer});
+  } else if (uses_async_proxy(other.operation) && !uses_async_proxy(writer.operation) &&
+             !order_.precedes_with_fence(write, later)) {
+    findings_.add(Hazard::missing_proxy_fence,
+                  "TMA or wgmma uses memory that a lane wrote, with no proxy fence between",
+                  {other, writer});
+  }
+}
+
+void Shadow::require_after_read(Ticket read, Ticket write, Bytes bytes) {
+  if (order_.precedes(read, write)) return;
+  const Event& reader = order_.event(read);
+  const Event& writer = order_.event(write);
+  if (!is_copy(writer.operation) && !uses_async_proxy(reader.operation)) {
+    return report_race(read, write, bytes);
+  }
+  findings_.add(Hazard::refill_while_read, "a buffer is filled while it may still be read",
+                {writer, reader});
+}
+
+void Shadow::report_race(Ticket earlier, Ticket later, Bytes bytes) {
+  findings_.add(Hazard::race,
+                bytes.workgroup == Bytes::global
+                    ? "nothing orders these accesses to the same global memory"
+                    : "nothing orders these accesses to the same shared memory",
+                {order_.event(later), order_.event(earlier)});
+}
+
+}  // namespace gemmloom::check
