@@ -41,7 +41,8 @@ class Clock {
     after_earlier_grids = after_earlier_grids || other.after_earlier_grids;
     if (other.entries_.empty()) return;
     widen(other.first_, other.entries_.size());
-    for (auto own = entries_.begin() + (other.first_ - first_); const Entry entry : other.entries_) {
+    for (auto own = entries_.begin() + (other.first_ - first_);
+         const Entry entry : other.entries_) {
       raise(*own++, entry);
     }
   }
