@@ -16,6 +16,14 @@ gemmloom_programs(bench gemmloom_cli)
 gemmloom_programs(examples gemmloom)
 
 find_package(GTest REQUIRED)
+if(NOT TARGET GTest::gmock)
+  # Debian's libgtest-dev brings GoogleMock as source only.
+  set(gmock /usr/src/googletest/googlemock)
+  add_library(gmock STATIC ${gmock}/src/gmock-all.cc)
+  target_include_directories(gmock SYSTEM PUBLIC ${gmock}/include ${gmock})
+  target_link_libraries(gmock PUBLIC GTest::gtest)
+  add_library(GTest::gmock ALIAS gmock)
+endif()
 include(GoogleTest)
 enable_testing()
 

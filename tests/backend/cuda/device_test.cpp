@@ -1,0 +1,180 @@
+// The CUDA back end on a real GPU, with kernels that share no code with the GEMMs.
+#include <gmock/gmock.h>
+
+#include <set>
+#include <thread>
+
+#include "backend/cuda/driver.hpp"
+#include "backend/device.hpp"
+#include "gemmloom/gemmloom.hpp"
+#include "support/small_kernel.hpp"
+
+namespace gemmloom::tests {
+namespace {
+
+using testing::HasSubstr;
+using testing::ThrowsMessage;
+
+/// Copies *from, or else `value`, to *to, after a delay that lets streams overlap.
+struct Move {
+  int* to;
+  const int* from;
+  int value;
+};
+
+KernelSource mover(const std::string& variant = "") {
+  return small_kernel(R"(
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+    __nanosleep(20000);
+    if (threadIdx.x == 0) *params.to = params.from ? *params.from : params.value;)" +
+                          variant,
+                      "struct Params { int* to; const int* from; int value; };");
+}
+
+class Gpu : public testing::Test {
+ protected:
+  void SetUp() override {
+    if (device.emulated()) GTEST_SKIP() << "no GPU";
+    device.fill(results.get(), 0, slots * sizeof(int));
+  }
+  void TearDown() override {
+    for (CUgraphExec graph : graphs_) GEMMLOOM_CU(cuGraphExecDestroy, graph);
+    for (CUstream stream : streams_) GEMMLOOM_CU(cuStreamDestroy, stream);
+  }
+
+  CUstream new_stream() {
+    GEMMLOOM_CU(cuStreamCreate, &streams_.emplace_back(), CU_STREAM_NON_BLOCKING);
+    return streams_.back();
+  }
+
+  /// In the strictest mode. Only the instance is kept, so it alone must keep its memory alive.
+  CUgraphExec capture(CUstream stream, const std::function<void()>& work) {
+    GEMMLOOM_CU(cuStreamBeginCapture, stream, CU_STREAM_CAPTURE_MODE_GLOBAL);
+    EXPECT_NO_THROW(work());
+    CUgraph graph = nullptr;
+    GEMMLOOM_CU(cuStreamEndCapture, stream, &graph);
+    GEMMLOOM_CU(cuGraphInstantiateWithFlags, &graphs_.emplace_back(), graph, 0);
+    GEMMLOOM_CU(cuGraphDestroy, graph);
+    return graphs_.back();
+  }
+
+  int* slot(int index) { return reinterpret_cast<int*>(results.get()) + index; }
+
+  int result(int index) {
+    int value = 0;
+    device.copy(&value, slot(index), sizeof value);
+    return value;
+  }
+
+  /// Passes index + 1 to its slot through scratch memory, and returns where that was.
+  void* relay(int index, CUstream stream, std::size_t bytes = 256,
+              const KernelSource& source = mover()) {
+    void* used = nullptr;
+    const auto kernel = device.load(source);
+    device.with_workspace(bytes, stream, [&](void* scratch) {
+      used = scratch;
+      int* first = static_cast<int*>(scratch);
+      for (const Move move : {Move{first, nullptr, index + 1}, Move{slot(index), first, 0}}) {
+        kernel->launch({1, 1, std::as_bytes(std::span(&move, 1)), {}, stream});
+      }
+    });
+    return used;
+  }
+
+  static constexpr int slots = 600;
+  Device& device = open_device();
+  Memory results = device.allocate(slots * sizeof(int));
+
+ private:
+  std::vector<CUstream> streams_;
+  std::vector<CUgraphExec> graphs_;
+};
+
+TEST_F(Gpu, LaunchesClustersOfEverySizeThatItCounts) {
+  const Chip& chip = device.chip();
+  EXPECT_EQ(chip.resident_clusters[1], chip.sms);
+  if (chip.compute_capability < 90) return;
+  const auto kernel = device.load(
+      small_kernel(R"(asm volatile("mov.u32 %0, %%cluster_nctarank;" : "=r"(*params));)"));
+  for (int size = 1; size <= max_cluster_size; ++size) {
+    EXPECT_GT(chip.resident_clusters[size] * size, chip.sms / 2) << size;
+    EXPECT_LE(chip.resident_clusters[size] * size, chip.sms) << size;
+    int* const to = slot(size);
+    kernel->launch({size, size, std::as_bytes(std::span(&to, 1))});
+    EXPECT_EQ(result(size), size);
+  }
+}
+
+TEST_F(Gpu, TellsItsMemoryFromTheHosts) {
+  const int on_host = 0;
+  device.require_reachable(slot(5), "A");
+  EXPECT_THAT([&] { device.require_reachable(&on_host, "B"); },
+              ThrowsMessage<Error>(HasSubstr("B is not in memory")));
+}
+
+TEST_F(Gpu, ReachesMemoryThatAGraphAllocates) {
+  CUstream stream = new_stream();
+  capture(stream, [&] {
+    CUdeviceptr address = 0;
+    GEMMLOOM_CU(cuMemAllocAsync, &address, 256, stream);
+    EXPECT_NO_THROW(device.require_reachable(cuda::pointer_to(address), "A"));
+    GEMMLOOM_CU(cuMemFreeAsync, address, stream);
+  });
+}
+
+TEST_F(Gpu, SaysWhenItIsOutOfMemoryAndCarriesOn) {
+  constexpr std::size_t too_much = std::size_t{1} << 40;
+  const auto out_of_memory = ThrowsMessage<Error>(HasSubstr("out of memory"));
+  EXPECT_THAT([&] { device.allocate(too_much); }, out_of_memory);
+  EXPECT_THAT([&] { relay(0, nullptr, too_much); }, out_of_memory);
+  relay(0, nullptr);
+  EXPECT_EQ(result(0), 1);
+}
+
+TEST_F(Gpu, ThreadsNeverShareScratchWhileItGrows) {
+  constexpr int rounds = 100;
+  CUstream common = new_stream();
+  {
+    std::vector<std::jthread> threads;
+    for (CUstream stream :
+         {common, common, CU_STREAM_PER_THREAD, CU_STREAM_PER_THREAD, new_stream(), CUstream{}}) {
+      threads.emplace_back([this, stream, first = static_cast<int>(threads.size()) * rounds] {
+        for (int i = 0; i < rounds; ++i) relay(first + i, stream, std::size_t{256} << (i / 6));
+        GEMMLOOM_CU(cuStreamSynchronize, stream);
+      });
+    }
+  }
+  for (int index = 0; index < slots; ++index) ASSERT_EQ(result(index), index + 1);
+}
+
+TEST_F(Gpu, CompilesAndLoadsDuringCapture) {
+  CUstream stream = new_stream();
+  CUgraphExec graph = capture(stream, [&] {
+    device.require_reachable(slot(0), "D");
+    relay(0, stream, 256, mover("/* first used under capture */"));
+  });
+  EXPECT_EQ(result(0), 0);
+  GEMMLOOM_CU(cuGraphLaunch, graph, stream);
+  EXPECT_EQ(result(0), 1);
+}
+
+TEST_F(Gpu, AGraphKeepsItsOwnScratch) {
+  CUstream stream = new_stream();
+  std::array<void*, 3> scratch{};
+  CUgraphExec first = capture(stream, [&] {
+    scratch[0] = relay(0, stream);
+    EXPECT_EQ(relay(1, stream), scratch[0]);
+    relay(2, stream, 8 << 20);
+  });
+  CUgraphExec second = capture(stream, [&] { scratch[1] = relay(3, stream); });
+  GEMMLOOM_CU(cuGraphLaunch, first, new_stream());
+  GEMMLOOM_CU(cuGraphLaunch, second, new_stream());
+  scratch[2] = relay(4, stream);
+  EXPECT_EQ(std::set(scratch.begin(), scratch.end()).size(), scratch.size());
+  for (int index = 0; index < 5; ++index) EXPECT_EQ(result(index), index + 1);
+}
+
+}  // namespace
+}  // namespace gemmloom::tests

@@ -1,0 +1,50 @@
+// The shared library, as users link it.
+#include <gmock/gmock.h>
+
+#include <sstream>
+
+#include "support/files.hpp"
+#include "support/process.hpp"
+
+namespace gemmloom::tests {
+namespace {
+
+using testing::ContainsRegex;
+
+const std::string library = GEMMLOOM_BINARY_DIR "/libgemmloom.so";
+
+std::vector<std::string> lines_from(const std::string& tool, std::vector<std::string> arguments) {
+  const ProgramResult result = run_program(find_program(tool).value_or(tool), std::move(arguments));
+  EXPECT_EQ(result.status, 0) << result.output;
+  std::vector<std::string> lines;
+  std::istringstream output(result.output);
+  for (std::string line; std::getline(output, line);) lines.push_back(line);
+  return lines;
+}
+
+TEST(SharedLibrary, ExportsOnlyThePublicInterface) {
+  const auto symbols = lines_from("nm", {"--dynamic", "--defined-only", "--demangle", library});
+  EXPECT_THAT(symbols, testing::Each(ContainsRegex(
+                           R"( gemmloom::(matmul\(|Plan::~?\w+(\[abi:\w+\])?\(|Error($|::)))")));
+  for (const char* needed :
+       {"gemmloom::matmul", "gemmloom::Plan::run", "typeinfo for gemmloom::Error"}) {
+    EXPECT_THAT(symbols, testing::Contains(testing::HasSubstr(needed)));
+  }
+}
+
+TEST(SharedLibrary, NeedsOnlyTheCAndCxxRuntimes) {
+  auto needed = lines_from("readelf", {"--dynamic", library});
+  std::erase_if(needed, [](const auto& line) { return line.find("(NEEDED)") == line.npos; });
+  EXPECT_FALSE(needed.empty());
+  EXPECT_THAT(needed, testing::Each(ContainsRegex(R"(\[(lib(c|m|gcc_s|stdc\+\+)\.so|ld-linux))")));
+}
+
+TEST(SharedLibrary, IsUnderTenMegabytesStripped) {
+  const TemporaryFolder folder;
+  const auto stripped = folder.path() / "stripped.so";
+  lines_from("strip", {"-o", stripped, library});
+  EXPECT_LT(file_size(stripped), 10'000'000U);
+}
+
+}  // namespace
+}  // namespace gemmloom::tests
