@@ -79,7 +79,7 @@ class GEMMLOOM_API Plan {
   /// The views' pointers only give their alignment, and may be null for "16-byte aligned".
   Plan(const ConstView& a, const ConstView& b, const View& d, const Options& options = {});
 
-  /// The scratch memory that `run` needs: 16-byte aligned, with any contents, and not shared with
+  /// The scratch memory that `run` needs: any alignment and contents will do, but not shared with
   /// a run that may overlap this one.
   [[nodiscard]] std::size_t workspace_bytes() const;
   /// The whole configuration, as `Options::config` takes it.

@@ -21,6 +21,25 @@ struct Layout {
   auto operator<=>(const Layout&) const = default;
 };
 
+/// One of a problem's matrices, or a batch of them.
+struct Matrix {
+  std::int64_t rows = 0, columns = 0, batch = 1;
+  int element_bytes = 0;
+  Layout layout;
+
+  [[nodiscard]] Matrix transposed() const;
+  /// Whether neighbours in a column lie closer together than neighbours in a row.
+  [[nodiscard]] bool column_major() const;
+  /// The matrix, transposed if need be, so that its rows are its lines in memory.
+  [[nodiscard]] Matrix by_lines() const { return column_major() ? transposed() : *this; }
+  /// Whether each line is contiguous, and starts at a multiple of 16 bytes.
+  [[nodiscard]] bool has_aligned_lines() const;
+  /// Whether, besides, each line ends at one.
+  [[nodiscard]] bool has_whole_vectors() const;
+  /// The bytes from the first element to the end of the last.
+  [[nodiscard]] std::int64_t span() const;
+};
+
 /// D (m x n) = alpha A (m x k) B (k x n) + beta C, `batch` times.
 struct Problem {
   std::int64_t m = 0, n = 0, k = 0, batch = 1;
@@ -31,6 +50,11 @@ struct Problem {
   Layout a, b, c, d;
 
   [[nodiscard]] bool empty() const { return m == 0 || n == 0 || batch == 0; }
+  [[nodiscard]] Matrix matrix_a() const;
+  [[nodiscard]] Matrix matrix_b() const;
+  /// Empty unless it is read.
+  [[nodiscard]] Matrix matrix_c() const;
+  [[nodiscard]] Matrix matrix_d() const;
   auto operator<=>(const Problem&) const = default;
 };
 

@@ -19,7 +19,7 @@ struct Chip {
   int shared_bytes = 0;  // the most for one workgroup
   double l2_bytes = 0;
   double memory_bytes_per_us = 0;
-  double clocks_per_us = 0;  // sustained under a GEMM
+  double clocks_per_us = 0;    // below the power cap
   double flops_per_clock = 0;  // of one SM, on 16-bit inputs
   /// How many clusters of each size run at once, with one workgroup on an SM. Index 0 is unused.
   std::array<int, max_cluster_size + 1> resident_clusters{};

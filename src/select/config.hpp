@@ -12,13 +12,14 @@ struct Config {
   int split_k = 1;   // parts for each tile of the last, partial wave
   int stream_k = 0;  // the last waves, whose K tiles are dealt out evenly
   int band = 1;      // rows of tiles that are walked together, for L2's sake
-  int sms = 0;       // the most SMs to use
+  int sms = 0;       // the most SMs to use, or 0 for all
   int prefetch = 0;  // K tiles fetched into L2 while the previous kernel ends
+  int experiment = 0;
 
   bool operator==(const Config&) const = default;
 };
 
-/// Every key, in the form that `--config` and `Options::config` take.
+/// The whole configuration, in the form that `--config` and `Options::config` take.
 std::string to_string(const Config& config);
 
 }  // namespace gemmloom

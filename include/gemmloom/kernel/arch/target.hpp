@@ -3,22 +3,22 @@
 
 #include "gemmloom/kernel/arch/hooks.hpp"
 
-// GEMMLOOM_KERNEL(name, Kernel) exports a struct that has Params, threads, shared_bytes,
-// workgroups_per_sm and run(params).
+// GEMMLOOM_KERNEL(name, Kernel) exports a struct that has Params, threads, shared_bytes and run().
 #ifdef __CUDACC_RTC__
 
 #define GEMMLOOM_EMULATED 0
 #define GEMMLOOM_INLINE __forceinline__
 #define GEMMLOOM_UNROLL _Pragma("unroll")
 #define GEMMLOOM_NO_UNROLL _Pragma("unroll 1")
-#define GEMMLOOM_KERNEL(name, Kernel)                                                       \
-  extern "C" {                                                                              \
-  __device__ gemmloom::detail::Footprint gemmloom_footprint{                                \
-      gemmloom::detail::Footprint::expected_tag, Kernel::threads, Kernel::shared_bytes};    \
-  __global__ void __launch_bounds__(Kernel::threads, Kernel::workgroups_per_sm)             \
-      name(const __grid_constant__ Kernel::Params params) {                                 \
-    Kernel::run(params);                                                                    \
-  }                                                                                         \
+#define GEMMLOOM_UNROLL_4 _Pragma("unroll 4")
+#define GEMMLOOM_KERNEL(name, Kernel)                                                    \
+  extern "C" {                                                                           \
+  __device__ gemmloom::detail::Footprint gemmloom_footprint{                             \
+      gemmloom::detail::Footprint::expected_tag, Kernel::threads, Kernel::shared_bytes}; \
+  __global__ void __launch_bounds__(Kernel::threads, 1)                                  \
+      name(const __grid_constant__ Kernel::Params params) {                              \
+    Kernel::run(params);                                                                 \
+  }                                                                                      \
   }
 
 namespace gemmloom::detail {
@@ -33,15 +33,16 @@ struct Site {
 #define GEMMLOOM_INLINE inline
 #define GEMMLOOM_UNROLL
 #define GEMMLOOM_NO_UNROLL
-#define GEMMLOOM_KERNEL(name, Kernel)                                                           \
-  extern "C" {                                                                                  \
-  __attribute__((visibility("default"))) gemmloom::detail::Footprint gemmloom_footprint{        \
-      gemmloom::detail::Footprint::expected_tag, Kernel::threads, Kernel::shared_bytes};        \
-  __attribute__((visibility("default"))) void name(gemmloom::detail::hooks::Machine* machine,   \
-                                                   const void* params) {                        \
-    __atomic_store_n(&gemmloom::detail::hooks::machine, machine, __ATOMIC_RELAXED);             \
-    Kernel::run(*static_cast<const Kernel::Params*>(params));                                   \
-  }                                                                                             \
+#define GEMMLOOM_UNROLL_4
+#define GEMMLOOM_KERNEL(name, Kernel)                                                         \
+  extern "C" {                                                                                \
+  __attribute__((visibility("default"))) gemmloom::detail::Footprint gemmloom_footprint{      \
+      gemmloom::detail::Footprint::expected_tag, Kernel::threads, Kernel::shared_bytes};      \
+  __attribute__((visibility("default"))) void name(gemmloom::detail::hooks::Machine* machine, \
+                                                   const void* params) {                      \
+    __atomic_store_n(&gemmloom::detail::hooks::machine, machine, __ATOMIC_RELAXED);           \
+    Kernel::run(*static_cast<const Kernel::Params*>(params));                                 \
+  }                                                                                           \
   }
 
 namespace gemmloom::detail {

@@ -27,8 +27,8 @@ struct TensorPoint {
   int inner, outer, batch;
 };
 
-/// What a compiled kernel needs at launch. Each binary holds one, which the host finds by its tag:
-/// the host cannot work out the needs of a kernel that a user has edited.
+/// What a compiled kernel needs at launch. Each binary exports one, because the host
+/// cannot work out the needs of a kernel that a user has edited.
 struct Footprint {
   static constexpr u64 expected_tag = 0xd1f4'6d6f'6f6c'9e37;
   u64 tag;

@@ -67,6 +67,7 @@ struct Spec {
   int cluster_k = 1;                 // workgroups that share a tile
   Reduction reduction = Reduction::none;
   Store store = Store::tma;
+  int store_buffers = 1;  // for each wave
 
   constexpr int tile_rows(Side side) const { return side == Side::a ? tile_m : tile_n; }
   constexpr Major major(Side side) const { return side == Side::a ? a_major : b_major; }

@@ -1,0 +1,89 @@
+// Barriers in shared memory, which count arrivals and bytes.
+#pragma once
+
+#include "gemmloom/kernel/arch/memory.hpp"
+
+namespace gemmloom::detail {
+
+class Mbarrier {
+ public:
+  static constexpr int bytes = 8;
+
+  constexpr explicit Mbarrier(Shared at) : at_(at) {}
+  /// The barrier `index` places on, in an array of them.
+  constexpr Mbarrier operator[](u32 index) const { return Mbarrier(at_ + index * bytes); }
+  constexpr Shared address() const { return at_; }
+
+#if GEMMLOOM_EMULATED
+
+  void init(int arrivals, Site site = Site::here()) const {
+    hooks::machine->mbarrier_init(at_, arrivals, site);
+  }
+  void arrive(Site site = Site::here()) const {
+    arrive_in(hooks::machine->place().cluster_rank, site);
+  }
+  void arrive_in(int rank, Site site = Site::here()) const {
+    hooks::machine->mbarrier_arrive(at_, rank, site);
+  }
+  void arrive_expecting(int byte_count, Site site = Site::here()) const {
+    hooks::machine->mbarrier_arrive_expecting(at_, byte_count, site);
+  }
+  void wait(u32 parity, Site site = Site::here()) const {
+    hooks::machine->mbarrier_wait(at_, parity, site);
+  }
+  void send(int rank, Shared to, const Vector<float>& value, Site site = Site::here()) const {
+    hooks::machine->send(to, rank, &value, at_, site);
+  }
+
+#else
+
+  GEMMLOOM_INLINE void init(int arrivals, Site = {}) const {
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(at_.address), "r"(arrivals)
+                 : "memory");
+  }
+  GEMMLOOM_INLINE void arrive(Site = {}) const {
+    asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(at_.address) : "memory");
+  }
+  /// Arrives on this barrier's twin in the cluster's workgroup `rank`.
+  GEMMLOOM_INLINE void arrive_in(int rank, Site = {}) const {
+    asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(in_rank(at_, rank))
+                 : "memory");
+  }
+  GEMMLOOM_INLINE void arrive_expecting(int byte_count, Site = {}) const {
+    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(at_.address),
+                 "r"(byte_count)
+                 : "memory");
+  }
+  /// Waits until the phase of this parity has ended. On a fresh barrier, parity 1 passes.
+  GEMMLOOM_INLINE void wait(u32 parity, Site = {}) const {
+    asm volatile(
+        "{ .reg .pred done;\n"
+        "again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;\n"
+        "@!done bra again; }" ::"r"(at_.address),
+        "r"(parity)
+        : "memory");
+  }
+  /// Stores a vector in workgroup `rank`, and counts its bytes on this barrier's twin there.
+  GEMMLOOM_INLINE void send(int rank, Shared to, const Vector<float>& value, Site = {}) const {
+    asm volatile(
+        "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 "
+        "[%0], {%2, %3, %4, %5}, [%1];" ::"r"(in_rank(to, rank)),
+        "r"(in_rank(at_, rank)), "f"(value.at[0]), "f"(value.at[1]), "f"(value.at[2]),
+        "f"(value.at[3])
+        : "memory");
+  }
+
+ private:
+  GEMMLOOM_INLINE static u32 in_rank(Shared at, int rank) {
+    u32 address;
+    asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(address) : "r"(at.address), "r"(rank));
+    return address;
+  }
+
+#endif
+
+ private:
+  Shared at_;
+};
+
+}  // namespace gemmloom::detail

@@ -1,0 +1,94 @@
+// Loads, stores, atomics and cp.async, on handles.
+#pragma once
+
+#include "gemmloom/kernel/arch/target.hpp"
+
+namespace gemmloom::detail {
+
+#if GEMMLOOM_EMULATED
+
+template <class T, class Handle>
+T load(Handle from, Site site = Site::here()) {
+  T value;
+  hooks::machine->load(&value, from, sizeof(T), site);
+  return value;
+}
+template <class T, class Handle>
+void store(Handle to, const T& value, Site site = Site::here()) {
+  hooks::machine->store(to, &value, sizeof(T), site);
+}
+inline u64 load_acquire(Global from, Site site = Site::here()) {
+  return hooks::machine->load_acquire(from, site);
+}
+inline u64 compare_and_swap(Global at, u64 expected, u64 value, Site site = Site::here()) {
+  return hooks::machine->compare_and_swap(at, expected, value, site);
+}
+
+inline void copy_async(Shared to, Global from, bool valid, Site site) {
+  hooks::machine->copy_async(to, from, valid, site);
+}
+inline void commit_copies(Site site = Site::here()) { hooks::machine->copy_async_commit(site); }
+template <int Pending>
+void wait_for_copies(Site site = Site::here()) {
+  hooks::machine->copy_async_wait(Pending, site);
+}
+
+#else
+
+GEMMLOOM_INLINE void* pointer_to(Shared at) { return __cvta_shared_to_generic(at.address); }
+GEMMLOOM_INLINE void* pointer_to(Global at) { return __cvta_global_to_generic(at.address); }
+
+template <class T, class Handle>
+GEMMLOOM_INLINE T load(Handle from, Site = {}) {
+  return *static_cast<const T*>(pointer_to(from));
+}
+template <class T, class Handle>
+GEMMLOOM_INLINE void store(Handle to, const T& value, Site = {}) {
+  *static_cast<T*>(pointer_to(to)) = value;
+}
+GEMMLOOM_INLINE u64 load_acquire(Global from, Site = {}) {
+  u64 value;
+  asm volatile("ld.acquire.gpu.global.u64 %0, [%1];" : "=l"(value) : "l"(from.address) : "memory");
+  return value;
+}
+GEMMLOOM_INLINE u64 compare_and_swap(Global at, u64 expected, u64 value, Site = {}) {
+  u64 found;
+  asm volatile("atom.acq_rel.gpu.global.cas.b64 %0, [%1], %2, %3;"
+               : "=l"(found)
+               : "l"(at.address), "l"(expected), "l"(value)
+               : "memory");
+  return found;
+}
+
+/// Starts copying one vector, or writing zeros if it is not `valid`.
+GEMMLOOM_INLINE void copy_async(Shared to, Global from, bool valid, Site) {
+  asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(to.address),
+               "l"(from.address), "r"(valid ? vector_bytes : 0)
+               : "memory");
+}
+/// Closes a group of this lane's copies.
+GEMMLOOM_INLINE void commit_copies(Site = {}) {
+  asm volatile("cp.async.commit_group;" ::: "memory");
+}
+/// Waits until only this lane's newest `Pending` groups are in flight.
+template <int Pending>
+GEMMLOOM_INLINE void wait_for_copies(Site = {}) {
+  asm volatile("cp.async.wait_group %0;" ::"n"(Pending) : "memory");
+}
+
+#endif
+
+/// The same bits as another type.
+template <class To, class From>
+GEMMLOOM_INLINE To bits_as(const From& from) {
+  static_assert(sizeof(To) == sizeof(From));
+#if GEMMLOOM_EMULATED
+  return __builtin_bit_cast(To, from);
+#else
+  To to;
+  memcpy(&to, &from, sizeof(To));
+  return to;
+#endif
+}
+
+}  // namespace gemmloom::detail

@@ -1,0 +1,94 @@
+// The block GEMM on wgmma: asynchronous, and reading its operands straight from a stage.
+#pragma once
+
+#include "gemmloom/kernel/block/accumulator.hpp"
+#include "gemmloom/kernel/core/work.hpp"
+
+namespace gemmloom::detail {
+
+constexpr const char* why_not_group_block(const Spec& spec) {
+  if (spec.target != Target::sm_90a) return "wgmma needs an sm_90 chip";
+  if (spec.input == Type::f32 || spec.input == Type::f64) return "wgmma has no exact f32 or f64";
+  if (spec.input == Type::tf32 && (spec.a_major != Major::k || spec.b_major != Major::k)) {
+    return "wgmma reads tf32 only where K is contiguous";
+  }
+  if (spec.waves_n != 1 || spec.waves_m % Wgmma::waves != 0)
+    return "wgmma needs waves=4x1, 8x1 or 12x1";
+  if (spec.tile_m % (spec.waves_m * QuadSums::strip_rows) != 0) {
+    return "wgmma needs 64 tile rows, or a multiple, for every four waves";
+  }
+  if (spec.tile_n % 8 != 0 || spec.tile_n > 256)
+    return "wgmma needs a tile width of 8 to 256, in steps of 8";
+  if (spec.tile_k * bytes_of(spec.input) % Wgmma::k_bytes != 0)
+    return "wgmma takes K in steps of 32 bytes";
+  if (operand_tile(spec, Side::b).width() < 32)
+    return "this layout needs a tile width in steps of 16";
+  if (spec.scheduler != Scheduler::intrawave) return "wgmma has no interwave schedule";
+  return nullptr;
+}
+
+template <Spec S>
+class GroupBlock {
+  static constexpr int strips = S.tile_m / S.waves_m / QuadSums::strip_rows;
+  static constexpr int k_step = Wgmma::k_bytes / bytes_of(S.input);
+
+ public:
+  using Sums = Accumulator<float, Wgmma::Sums, strips, Wgmma::m, S.tile_n>;
+
+  using Fragments = Stage;  // they never leave shared memory
+
+  GEMMLOOM_INLINE explicit GroupBlock(u32 wave) : wave_(wave) {}
+
+  /// The first multiply overwrites the sums, so they are cleared only if there is none.
+  GEMMLOOM_INLINE Sums start(const Work& work) const {
+    const int row = first_row() + static_cast<int>(wave_ % Wgmma::waves) * QuadSums::strip_rows;
+    Sums sums({row, 0}, wave_);
+    if (work.k_tiles() == 0) sums.fill(0);
+    return sums;
+  }
+
+  /// Starts the multiplies of one stage.
+  GEMMLOOM_INLINE void multiply(Sums& sums, Stage stage, bool first,
+                                Site site = Site::here()) const {
+    Wgmma::pin(sums.in_flight());
+    Wgmma::fence(site);
+    GEMMLOOM_UNROLL
+    for (int k = 0; k < S.tile_k; k += k_step) {
+      GEMMLOOM_UNROLL
+      for (int strip = 0; strip < strips; ++strip) {
+        Wgmma::multiply<S.input, S.tile_n, S.a_major, S.b_major>(
+            sums.in_flight() + strip * Sums::strip_size,
+            describe<Side::a>(stage.a + offset<Side::a>(first_row(), 0), strip * Wgmma::m, k),
+            describe<Side::b>(stage.b, 0, k), !first || k > 0, site);
+      }
+    }
+    Wgmma::commit(site);
+  }
+
+  /// Waits until only the newest `Pending` stages are still being read.
+  template <int Pending>
+  GEMMLOOM_INLINE void retire(Sums& sums, Site site = Site::here()) const {
+    Wgmma::wait<Pending>(site);
+    Wgmma::pin(sums.in_flight());
+  }
+
+ private:
+  GEMMLOOM_INLINE int first_row() const {
+    return static_cast<int>(wave_ / Wgmma::waves) * strips * Wgmma::m;
+  }
+  template <Side Of>
+  GEMMLOOM_INLINE static u32 offset(int row, int k) {
+    constexpr TileLayout tile = operand_tile(S, Of);
+    constexpr int size = bytes_of(S.input);
+    return S.major(Of) == Major::k ? tile.unswizzled(row, k * size)
+                                   : tile.unswizzled(k, row * size);
+  }
+  template <Side Of>
+  GEMMLOOM_INLINE static u64 describe(Shared tile, int row, int k) {
+    return Wgmma::descriptor<operand_tile(S, Of), S.major(Of)>(tile, offset<Of>(row, k));
+  }
+
+  u32 wave_;
+};
+
+}  // namespace gemmloom::detail

@@ -1,0 +1,170 @@
+// The block GEMM on instructions that one wave issues from registers, with both schedulers.
+#pragma once
+
+#include "gemmloom/kernel/block/accumulator.hpp"
+#include "gemmloom/kernel/block/fragment.hpp"
+#include "gemmloom/kernel/core/work.hpp"
+
+namespace gemmloom::detail {
+
+constexpr int wave_rows(const Spec& spec, Side side) {
+  return side == Side::a ? spec.tile_m / spec.waves_m : spec.tile_n / spec.waves_n;
+}
+constexpr int k_slices(const Spec& spec) { return spec.tile_k / fragment_k(spec.input); }
+/// What one lane holds of one side, for one slice of K.
+constexpr int slice_bytes(const Spec& spec, Side side) {
+  return wave_rows(spec, side) / fragment_rows * fragment_bytes(spec.input, side);
+}
+
+constexpr const char* why_not_wave_block(const Spec& spec) {
+  if ((spec.instruction == Instruction::fma) != (spec.input == Type::f32)) {
+    return "exact f32, and nothing else, runs on fma";
+  }
+  if (!is_power_of_two(spec.tile_m) || !is_power_of_two(spec.tile_n) ||
+      !is_power_of_two(spec.tile_k) || !is_power_of_two(spec.waves())) {
+    return "tile sides and wave counts must be powers of two, except on wgmma";
+  }
+  if (lesser(wave_rows(spec, Side::a), wave_rows(spec, Side::b)) < fragment_rows) {
+    return "each wave needs at least 16 x 16 of the tile";
+  }
+  if (k_slices(spec) < 2 || spec.tile_k < 8)
+    return "a K tile must be at least two instructions deep";
+  return nullptr;
+}
+
+template <Spec S>
+class WaveBlock {
+  using Instruction = WaveInstruction<S.input>;
+  static constexpr int strips = wave_rows(S, Side::a) / Instruction::m;
+  static constexpr int panels = wave_rows(S, Side::b) / Instruction::n;
+  static constexpr int slices = k_slices(S);
+
+  struct Slice {
+    typename Instruction::template Fragment<Side::a> a[strips];
+    typename Instruction::template Fragment<Side::b> b[panels];
+  };
+  struct Nothing {
+    GEMMLOOM_INLINE void operator()() const {}
+  };
+
+ public:
+  using Sums = Accumulator<Sum<S.input>, typename Instruction::Sums, strips, Instruction::m,
+                           wave_rows(S, Side::b)>;
+  /// A whole K tile in registers.
+  struct Fragments {
+    Slice at[slices];
+  };
+
+  GEMMLOOM_INLINE explicit WaveBlock(u32 wave)
+      : wave_(wave),
+        corner_{static_cast<int>(wave / S.waves_n) * wave_rows(S, Side::a),
+                static_cast<int>(wave % S.waves_n) * wave_rows(S, Side::b)} {}
+
+  GEMMLOOM_INLINE Coord corner() const { return corner_; }
+
+  GEMMLOOM_INLINE Sums start(const Work& /*work*/) const {
+    Sums sums(corner_, wave_);
+    sums.fill(0);
+    return sums;
+  }
+
+  GEMMLOOM_INLINE Fragments load(Stage stage, Site site = Site::here()) const {
+    Fragments fragments;
+    GEMMLOOM_UNROLL
+    for (int slice = 0; slice < slices; ++slice) {
+      fragments.at[slice] = load_slice(stage.a, SharedFragments<S, Side::b>{stage.b}, slice, site);
+    }
+    return fragments;
+  }
+
+  /// Ends a step of the pipeline: nothing is scheduled across the end of its multiplies.
+  GEMMLOOM_INLINE void multiply(Sums& sums, const Fragments& fragments,
+                                Site site = Site::here()) const {
+    GEMMLOOM_UNROLL
+    for (int slice = 0; slice < slices; ++slice) multiply_slice(sums, fragments.at[slice], site);
+    sched_fence();
+  }
+
+  /// Reads and multiplies a stage in the scheduler's order. Calls `release` after the last read.
+  template <class Release = Nothing>
+  GEMMLOOM_INLINE void consume(Sums& sums, Stage stage, Release release = {},
+                               Site site = Site::here()) const {
+    consume_with(sums, stage.a, SharedFragments<S, Side::b>{stage.b}, release, site);
+  }
+
+  /// The same, with b's fragments from any source.
+  template <class BSource, class Release = Nothing>
+  GEMMLOOM_INLINE void consume_with(Sums& sums, Shared a, const BSource& b, Release release = {},
+                                    Site site = Site::here()) const {
+    // Intrawave leaves each wave to overlap its own reads and multiplies, slice by slice. Interwave
+    // has the waves read half a stage, meet, and multiply together while other workgroups load.
+    constexpr bool interwave = S.scheduler == Scheduler::interwave;
+    constexpr int burst = interwave ? slices / 2 : 1;
+    GEMMLOOM_UNROLL
+    for (int first = 0; first < slices; first += burst) {
+      Slice held[burst];
+      GEMMLOOM_UNROLL
+      for (int i = 0; i < burst; ++i) held[i] = load_slice(a, b, first + i, site);
+      if (first + burst == slices) {
+        release();
+      } else if constexpr (interwave) {
+        pacing_sync();
+      }
+      set_priority<true>();
+      GEMMLOOM_UNROLL
+      for (int i = 0; i < burst; ++i) multiply_slice(sums, held[i], site);
+      set_priority<false>();
+    }
+    sched_fence();
+  }
+
+ private:
+  template <bool Raised>
+  GEMMLOOM_INLINE static void set_priority() {
+    if constexpr (S.scheduler == Scheduler::interwave) {
+      sched_fence();
+      set_wave_priority<Raised>();
+      sched_fence();
+    }
+  }
+
+  template <class BSource>
+  GEMMLOOM_INLINE Slice load_slice(Shared a, const BSource& b, int slice, Site site) const {
+    Slice loaded;
+    GEMMLOOM_UNROLL
+    for (int i = 0; i < strips; ++i) {
+      loaded.a[i] =
+          decode<Side::a>(SharedFragments<S, Side::a>{a}.read(corner_.row, i, slice, site));
+    }
+    GEMMLOOM_UNROLL
+    for (int i = 0; i < panels; ++i) {
+      loaded.b[i] = decode<Side::b>(b.read(corner_.column, i, slice, site));
+    }
+    return loaded;
+  }
+
+  template <Side Of, class Fragment>
+  GEMMLOOM_INLINE static Fragment decode(Fragment fragment) {
+    GEMMLOOM_UNROLL
+    for (int i = 0; i < Instruction::words(Of); ++i)
+      fragment.at[i] = Instruction::decode(fragment.at[i]);
+    return fragment;
+  }
+
+  GEMMLOOM_INLINE static void multiply_slice(Sums& sums, const Slice& slice, Site site) {
+    constexpr int per_instruction = Sums::strip_size / panels;
+    GEMMLOOM_UNROLL
+    for (int strip = 0; strip < strips; ++strip) {
+      GEMMLOOM_UNROLL
+      for (int panel = 0; panel < panels; ++panel) {
+        Instruction::multiply(sums.in_flight() + (strip * panels + panel) * per_instruction,
+                              slice.a[strip], slice.b[panel], site);
+      }
+    }
+  }
+
+  u32 wave_;
+  Coord corner_;
+};
+
+}  // namespace gemmloom::detail

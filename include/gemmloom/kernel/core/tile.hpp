@@ -1,0 +1,53 @@
+// A tile in shared memory. It owns its swizzle, so that tensor maps, descriptors, addresses and
+// byte counts cannot disagree.
+#pragma once
+
+#include "gemmloom/kernel/core/spec.hpp"
+
+namespace gemmloom::detail {
+
+struct Coord {
+  int row, column;
+  constexpr Coord operator+(Coord other) const { return {row + other.row, column + other.column}; }
+};
+
+/// Swizzles repeat every 1024 bytes at most, so a tile starts at a multiple of that.
+constexpr int tile_alignment = 1024;
+
+/// `lines` contiguous runs of `line_bytes`, cut into slabs of `width()` bytes that lie back to
+/// back. A slab is what one TMA box writes, and its vectors are swizzled as TMA does it.
+struct TileLayout {
+  int lines;
+  int line_bytes;
+
+  constexpr int width() const { return lesser(line_bytes & -line_bytes, 128); }
+  constexpr int slabs() const { return line_bytes / width(); }
+  constexpr int slab_bytes() const { return lines * width(); }
+  constexpr int bytes() const { return lines * line_bytes; }
+  constexpr int padded_bytes() const { return round_up(bytes(), tile_alignment); }
+
+  constexpr u32 unswizzled(u32 line, u32 byte) const {
+    return byte / width() * slab_bytes() + line * width() + byte % width();
+  }
+  constexpr u32 offset(u32 line, u32 byte) const {
+    const u32 in_slab = line * width() + byte % width();
+    const u32 twist = (in_slab >> 7) % (width() / vector_bytes) * vector_bytes;
+    return byte / width() * slab_bytes() + (in_slab ^ twist);
+  }
+  /// The offset `line` lines and `byte` bytes on from `start`, where the two positions have no set
+  /// bit in common. With a constant step, all but one XOR folds into the instruction.
+  constexpr u32 step(u32 start, u32 line, u32 byte) const {
+    constexpr u32 swizzled_bits = 0x70;
+    const u32 distance = offset(line, byte);
+    return (start ^ (distance & swizzled_bits)) + (distance & ~swizzled_bits);
+  }
+};
+
+/// One K tile of an operand: its lines run along whichever dimension is contiguous in memory.
+constexpr TileLayout operand_tile(const Spec& spec, Side side) {
+  const int rows = spec.tile_rows(side);
+  return spec.major(side) == Major::k ? TileLayout{rows, spec.tile_k * bytes_of(spec.input)}
+                                      : TileLayout{spec.tile_k, rows * bytes_of(spec.input)};
+}
+
+}  // namespace gemmloom::detail

@@ -1,0 +1,54 @@
+// What the parts of a kernel hand to one another.
+#pragma once
+
+#include "gemmloom/kernel/core/handles.hpp"
+#include "gemmloom/kernel/core/spec.hpp"
+
+namespace gemmloom::detail {
+
+/// Some K tiles of one output tile.
+struct Work {
+  bool valid = false;
+  int group = 0;  // the matrix of a batch
+  int m0 = 0, n0 = 0;
+  int k_begin = 0, k_end = 0;  // in K tiles
+  int part = 0, parts = 1;     // of the tile's sum, in K order
+  int first_worker = 0;        // who has part 0
+
+  constexpr int k_tiles() const { return k_end - k_begin; }
+  constexpr int first_row(Side side) const { return side == Side::a ? m0 : n0; }
+  constexpr explicit operator bool() const { return valid; }
+};
+
+/// One K tile of each operand, in shared memory.
+struct Stage {
+  Shared a, b;
+};
+
+/// What a pipeline asks of the kernel. Shared memory, threads and registers follow from it.
+struct Needs {
+  int buffers = 1;         // stages in shared memory
+  int staged_tiles = 0;    // K tiles held in registers on their way there
+  int fragment_tiles = 0;  // K tiles held in registers as fragments
+  bool direct_b = false;   // b has no place in a stage
+  int teams = 1;           // of `spec.waves()` waves, each with accumulators of its own
+  int other_threads = 0;
+  int mbarriers = 0;
+  int scratch_bytes = 0;
+};
+
+/// A workgroup's place in its cluster.
+struct ClusterPlace {
+  int m, n, k;
+
+  static constexpr ClusterPlace of(const Spec& spec, u32 rank) {
+    return {static_cast<int>(rank % spec.cluster_m),
+            static_cast<int>(rank / spec.cluster_m % spec.cluster_n),
+            static_cast<int>(rank / (spec.cluster_m * spec.cluster_n))};
+  }
+  constexpr int rank(const Spec& spec) const {
+    return m + spec.cluster_m * (n + spec.cluster_n * k);
+  }
+};
+
+}  // namespace gemmloom::detail

@@ -1,0 +1,190 @@
+// From accumulators to D. Each wave stores its own sums, a patch at a time, and waits for no other.
+#pragma once
+
+#include "gemmloom/kernel/arch/lanes.hpp"
+#include "gemmloom/kernel/arch/tma.hpp"
+#include "gemmloom/kernel/core/work.hpp"
+#include "gemmloom/kernel/epilogue/linear.hpp"
+
+namespace gemmloom::detail {
+
+/// A patch is one strip high and 128 bytes wide.
+constexpr int patch_rows = 16;
+constexpr int patch_columns(const Spec& spec) { return 128 / bytes_of(spec.output); }
+
+/// A patch in shared memory: its lines run as D's do.
+constexpr TileLayout patch_tile(const Spec& spec) {
+  const int size = bytes_of(spec.output);
+  return spec.stores_transposed() ? TileLayout{patch_columns(spec), patch_rows * size}
+                                  : TileLayout{patch_rows, patch_columns(spec) * size};
+}
+
+constexpr int patches_per_wave(const Spec& spec) {
+  return spec.tile_m / spec.waves_m / patch_rows *
+         ceil_div(spec.tile_n / spec.waves_n, patch_columns(spec));
+}
+
+constexpr int epilogue_bytes_per_wave(const Spec& spec) {
+  return spec.store == Store::direct ? 0 : spec.store_buffers * patch_tile(spec).bytes();
+}
+
+constexpr const char* why_not_epilogue(const Spec& spec) {
+  if (spec.store != Store::tma) return nullptr;
+  if (spec.target != Target::sm_90a) return "a TMA store needs an sm_90 chip";
+  if (!spec.d_vectors) return "a TMA store needs D's lines to be whole, aligned 16-byte vectors";
+  if (spec.tile_n / spec.waves_n < patch_columns(spec)) {
+    return "a TMA store needs 128 bytes of each row in one wave";
+  }
+  return nullptr;
+}
+
+template <Spec S>
+class Epilogue {
+  using Element = Stored<S.output>;
+  static constexpr int size = sizeof(Element);
+  static constexpr bool transposed = S.stores_transposed();
+  static constexpr int full_width = patch_columns(S);
+
+ public:
+  /// `buffers` is this wave's own.
+  GEMMLOOM_INLINE Epilogue(const OutputParams& output, const TensorMap& map, Shared buffers)
+      : output_(output), map_(map), buffers_(buffers) {}
+
+  GEMMLOOM_INLINE void prefetch() const {
+    if constexpr (S.store == Store::tma) prefetch_map(map_);
+  }
+
+  template <class Sums>
+  GEMMLOOM_INLINE void store(const Work& work, Sums& sums) {
+    static_assert(Sums::Layout::strip_rows == patch_rows);
+    constexpr int full_patches = Sums::columns / full_width;
+    constexpr int last_width = Sums::columns % full_width;
+    // The parts of a deep split go to matrices of their own.
+    const int group =
+        work.group + (S.reduction == Reduction::launch ? work.part * output_.batch : 0);
+    GEMMLOOM_UNROLL
+    for (int strip = 0; strip < Sums::strips; ++strip) {
+      const Coord corner = Coord{work.m0, work.n0} + sums.strip_corner(strip);
+      const auto* values = sums.values() + strip * Sums::strip_size;
+      GEMMLOOM_UNROLL
+      for (int patch = 0; patch < full_patches; ++patch) {
+        store_patch<typename Sums::Layout, full_width>(values, group, corner, patch * full_width);
+      }
+      if constexpr (last_width > 0) {
+        store_patch<typename Sums::Layout, last_width>(values, group, corner,
+                                                       full_patches * full_width);
+      }
+    }
+  }
+
+  /// Shared memory must outlive the stores that read it.
+  GEMMLOOM_INLINE void drain() const {
+    if constexpr (S.store == Store::tma) {
+      if (elect_one()) wait_for_tensor_stores<0>();
+    }
+  }
+
+ private:
+  GEMMLOOM_INLINE bool inside(Coord at) const {
+    return at.row < output_.rows && at.column < output_.columns;
+  }
+
+  template <class Layout, int Width>
+  GEMMLOOM_INLINE void store_patch(const Sum<S.output>* strip, int group, Coord corner,
+                                   int column) {
+    constexpr int count = patch_rows * Width / wave_lanes;
+    corner.column += column;
+    if (!inside(corner)) return;
+
+    const Coord first = corner + Layout::of_lane(lane_index());
+    Sum<S.output> results[count];
+    GEMMLOOM_UNROLL
+    for (int i = 0; i < count; ++i) {
+      results[i] = LinearCombination<S.output, S.reads_c>{output_}(
+          strip[column * patch_rows / wave_lanes + i], group, first + Layout::of_register(i));
+    }
+
+    if constexpr (S.store == Store::direct) {
+      GEMMLOOM_UNROLL
+      for (int i = 0; i < count; ++i) {
+        const Coord at = first + Layout::of_register(i);
+        if (inside(at))
+          detail::store(output_.d.at(group, at.row, at.column), narrow<S.output>(results[i]));
+      }
+    } else {
+      const Shared buffer = acquire_buffer();
+      stage<Layout, Width>(buffer, results);
+      // A narrower patch would need a tensor map of its own.
+      constexpr bool by_tma = S.store == Store::tma && Width == full_width;
+      if constexpr (by_tma) fence_async_proxy();
+      wave_sync();
+      if constexpr (!by_tma) copy_out<Width>(buffer, group, corner);
+      if constexpr (S.store == Store::tma) {
+        if (elect_one()) {
+          const TensorPoint at = transposed ? TensorPoint{corner.row, corner.column, group}
+                                            : TensorPoint{corner.column, corner.row, group};
+          if constexpr (by_tma) tensor_store(map_, at, buffer);
+          commit_tensor_stores();
+        }
+      }
+    }
+  }
+
+  GEMMLOOM_INLINE Shared acquire_buffer() {
+    if constexpr (S.store == Store::tma) {
+      if (elect_one()) wait_for_tensor_stores<S.store_buffers - 1>();
+    }
+    wave_sync();
+    turn_ = turn_ + 1 == S.store_buffers ? 0 : turn_ + 1;
+    return buffers_ + turn_ * patch_tile(S).bytes();
+  }
+
+  template <class Layout, int Width, int Count>
+  GEMMLOOM_INLINE static void stage(Shared buffer, const Sum<S.output> (&results)[Count]) {
+    constexpr TileLayout tile = patch_tile(S);
+    if constexpr (Layout::has_fast_store(S)) {
+      Layout::template fast_store<S.output, transposed, tile>(buffer, results, Width);
+    } else {
+      const Coord lane = Layout::of_lane(lane_index());
+      const u32 start = transposed ? tile.offset(lane.column, lane.row * size)
+                                   : tile.offset(lane.row, lane.column * size);
+      GEMMLOOM_UNROLL
+      for (int i = 0; i < Count; ++i) {
+        const Coord at = Layout::of_register(i);
+        const u32 offset = transposed ? tile.step(start, at.column, at.row * size)
+                                      : tile.step(start, at.row, at.column * size);
+        detail::store(buffer + offset, narrow<S.output>(results[i]));
+      }
+    }
+  }
+
+  /// Neighbouring lanes store neighbouring vectors, or elements where D has no vectors.
+  template <int Width>
+  GEMMLOOM_INLINE void copy_out(Shared buffer, int group, Coord corner) const {
+    using Piece = Choose<S.d_vectors, Vector<u32>, Element>;
+    constexpr TileLayout tile = patch_tile(S);
+    constexpr u32 per_piece = sizeof(Piece) / size;
+    constexpr u32 per_line = (transposed ? patch_rows : Width) / per_piece;
+    constexpr u32 pieces = patch_rows * Width / per_piece;
+    const Global first = output_.d.at(group, corner.row, corner.column);
+    GEMMLOOM_UNROLL_4
+    for (u32 pass = 0; pass < pieces; pass += wave_lanes) {
+      const u32 piece = pass + lane_index();
+      const int line = static_cast<int>(piece / per_line);
+      const int along = static_cast<int>(piece % per_line * per_piece);
+      const Coord at = transposed ? Coord{along, line} : Coord{line, along};
+      if (pieces % wave_lanes != 0 && piece >= pieces) break;
+      const auto value = load<Piece>(buffer + tile.offset(line, along * size));
+      const Global to =
+          first + (at.row * output_.d.row_stride + at.column * output_.d.column_stride);
+      if (inside(corner + at)) detail::store(to, value);
+    }
+  }
+
+  const OutputParams& output_;
+  const TensorMap& map_;
+  Shared buffers_;
+  u32 turn_ = 0;
+};
+
+}  // namespace gemmloom::detail

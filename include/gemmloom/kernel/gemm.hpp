@@ -1,0 +1,160 @@
+// The GEMM kernel: joins the parts, and hands them to a pipeline.
+#pragma once
+
+#include "gemmloom/kernel/operand/direct.hpp"
+#include "gemmloom/kernel/operand/pair.hpp"
+#include "gemmloom/kernel/partitioner/partitioner.hpp"
+#include "gemmloom/kernel/partitioner/workspace_sum.hpp"
+#include "gemmloom/kernel/resources.hpp"
+
+namespace gemmloom::detail {
+
+/// All that a pipeline sees of the rest of the kernel.
+template <Spec S, Needs N>
+class Parts {
+  static constexpr bool by_tma = S.instruction == Instruction::wgmma;
+  static constexpr SharedPlan plan{S, N};
+  template <Side Of>
+  using Cursor = Choose<by_tma, TensorCursor<S, Of>, LaneCursor<S, Of>>;
+
+ public:
+  static constexpr Spec spec = S;
+  using Block = Choose<by_tma, GroupBlock<S>, WaveBlock<S>>;
+  using Fragments = typename Block::Fragments;
+
+  const Team<S.tile_threads()> team = Team<S.tile_threads()>::of_this_lane();
+  const Block block{team.wave};
+
+  GEMMLOOM_INLINE explicit Parts(const GemmParams& params) : params_(params) {}
+
+  /// The next work, or none. Every lane sees the same sequence.
+  GEMMLOOM_INLINE Work next(Site site = Site::here()) { return partitioner_.next(site); }
+
+  /// A cursor over the work's K tiles, for this lane's team.
+  GEMMLOOM_INLINE auto seek(const Work& work) const {
+    if constexpr (by_tma) {
+      return CursorPair<Cursor<Side::a>, Cursor<Side::b>>{{params_.a, work, place_},
+                                                          {params_.b, work, place_}};
+    } else if constexpr (N.direct_b) {
+      return Pair<Cursor<Side::a>, DirectCursor<S>>{{params_.a, work, team.rank},
+                                                    {params_.b, work, block.corner().column}};
+    } else {
+      return CursorPair<Cursor<Side::a>, Cursor<Side::b>>{{params_.a, work, team.rank},
+                                                          {params_.b, work, team.rank}};
+    }
+  }
+
+  /// Joins the sums to the tile's other parts, if it has any, and stores the result.
+  GEMMLOOM_INLINE void finish(const Work& work, typename Block::Sums& sums) {
+    bool whole = true;
+    if constexpr (S.reduction == Reduction::cluster) {
+      whole = cluster_sum()(sums);
+    } else if constexpr (S.reduction == Reduction::workspace) {
+      whole = sum_in_workspace<S>(params_.partition, place_.rank(S), work, sums);
+    }
+    if (whole) epilogue_.store(work, sums);
+    reconverge();
+  }
+
+  // The shared memory that the pipeline's Needs asked for.
+  GEMMLOOM_INLINE Stage stage(u32 index) const {
+    const Shared a = shared_ + index * plan.stage_bytes;
+    return {a, a + plan.b_in_stage};
+  }
+  GEMMLOOM_INLINE Shared scratch() const { return shared_ + plan.scratch; }
+  GEMMLOOM_INLINE Mbarrier mbarriers() const { return Mbarrier(shared_ + plan.pipeline_mbarriers); }
+
+  /// Arrives, once for this wave, in each workgroup whose loads may fill this one's stages.
+  GEMMLOOM_INLINE void tell_sharers(Mbarrier barrier, Site site = Site::here()) const {
+    constexpr int sharers = S.cluster_m * S.cluster_n;
+    const int lane = static_cast<int>(lane_index());
+    if constexpr (sharers == 1) {
+      if (lane == 0) barrier.arrive(site);
+    } else {
+      if (lane < sharers) barrier.arrive_in(place_.k * sharers + lane, site);
+    }
+  }
+
+  /// Warms the caches for the first TMA loads, while the previous kernel ends. Call from one lane.
+  GEMMLOOM_INLINE void prefetch() const {
+    if (params_.a.k == 0) return;  // an empty operand has no map
+    prefetch_map(params_.a.map);
+    prefetch_map(params_.b.map);
+    epilogue_.prefetch();
+    if (params_.partition.prefetch == 0) return;
+    const Work work = partitioner_.peek();
+    auto tiles = seek(work);
+    GEMMLOOM_NO_UNROLL
+    for (int k = lesser(params_.partition.prefetch, work.k_tiles()); k > 0; --k) {
+      if (params_.a.rows >= params_.b.rows) {
+        tiles.a.prefetch();
+      } else {
+        tiles.b.prefetch();
+      }
+    }
+  }
+  GEMMLOOM_INLINE int experiment() const { return params_.partition.experiment; }
+
+ private:
+  template <Spec, class>
+  friend struct Gemm;
+
+  GEMMLOOM_INLINE ClusterSum<S> cluster_sum() const {
+    return {shared_ + (inbox_overlays_stages(S) ? 0 : plan.inbox),
+            Mbarrier(shared_ + plan.sum_mbarriers), place_};
+  }
+  GEMMLOOM_INLINE Shared epilogue_buffers() const {
+    const u32 wave = (S.alternate ? team.index * S.waves() : 0) + team.wave;
+    return shared_ + (plan.epilogue + wave * epilogue_bytes_per_wave(S));
+  }
+  GEMMLOOM_INLINE static ClusterPlace find_place() {
+    if constexpr (S.cluster_size() > 1)
+      return ClusterPlace::of(S, cluster_rank() % S.cluster_size());
+    return {0, 0, 0};
+  }
+
+  const GemmParams& params_;
+  const Shared shared_ = shared_memory();
+  const ClusterPlace place_ = find_place();
+  Partitioner<S> partitioner_{params_.partition, place_};
+  Epilogue<S> epilogue_{params_.output, params_.d_map, epilogue_buffers()};
+};
+
+/// A pipeline says what it needs and what it cannot do, and runs. One that asks for mbarriers also
+/// has `init(parts)`, which one lane calls before any runs.
+template <class P>
+concept Pipeline = requires(const Spec& spec) {
+  Needs{P::needs(spec)};
+  static_cast<const char*>(P::why_not(spec));
+};
+
+template <Spec S, class P>
+struct Gemm {
+  static_assert(Pipeline<P>, "a pipeline needs static needs(spec), why_not(spec) and run(parts)");
+  static_assert(why_not<P>(S) == nullptr,
+                "the pipeline, or another part, refuses this configuration");
+  static constexpr Needs needs = P::needs(S);
+
+  using Params = GemmParams;
+  static constexpr int threads = thread_count(S, needs);
+  static constexpr int shared_bytes = SharedPlan(S, needs).bytes;
+
+  GEMMLOOM_INLINE static void run(const Params& params) {
+    Parts<S, needs> parts(params);
+    if constexpr (needs.mbarriers > 0) {
+      if (thread_index() == 0) {
+        P::init(parts);
+        if constexpr (S.reduction == Reduction::cluster) parts.cluster_sum().init();
+      }
+      if constexpr (S.cluster_size() > 1) {
+        cluster_sync();
+      } else {
+        block_sync();
+      }
+    }
+    P::run(parts);
+    parts.epilogue_.drain();
+  }
+};
+
+}  // namespace gemmloom::detail

@@ -1,0 +1,43 @@
+// Two cursors that move as one, so that a pipeline speaks of stages and not of sides.
+#pragma once
+
+#include "gemmloom/kernel/arch/mbarrier.hpp"
+#include "gemmloom/kernel/core/work.hpp"
+
+namespace gemmloom::detail {
+
+template <class A, class B>
+struct Pair {
+  A a;
+  B b;
+};
+
+template <class A, class B>
+struct CursorPair {
+  A a;
+  B b;
+
+  /// The next K tile, from global memory to registers.
+  GEMMLOOM_INLINE auto fetch(Site site = Site::here()) {
+    return Pair<typename A::Staged, typename B::Staged>{a.fetch(site), b.fetch(site)};
+  }
+  /// From registers to shared memory.
+  template <class Staged>
+  GEMMLOOM_INLINE void commit(const Staged& staged, Stage stage, Site site = Site::here()) const {
+    a.commit(staged.a, stage.a, site);
+    b.commit(staged.b, stage.b, site);
+  }
+  /// Starts copying the next K tile straight to shared memory.
+  GEMMLOOM_INLINE void copy(Stage stage, Site site = Site::here()) {
+    a.copy(stage.a, site);
+    b.copy(stage.b, site);
+  }
+  /// The same by TMA, as the one arrival that `landed` waits for.
+  GEMMLOOM_INLINE void copy(Stage stage, Mbarrier landed, Site site = Site::here()) {
+    landed.arrive_expecting(A::bytes + B::bytes, site);
+    a.copy(stage.a, landed, site);
+    b.copy(stage.b, landed, site);
+  }
+};
+
+}  // namespace gemmloom::detail

@@ -1,0 +1,105 @@
+// Which cluster takes which tile. Whole tiles go round in L2-friendly bands; the K tiles of the
+// rest are dealt out evenly, which is split-K or stream-K according to the number of workers.
+#pragma once
+
+#include "gemmloom/kernel/arch/lanes.hpp"
+#include "gemmloom/kernel/core/params.hpp"
+#include "gemmloom/kernel/core/work.hpp"
+
+namespace gemmloom::detail {
+
+template <Spec S>
+class Partitioner {
+  static constexpr bool deals =
+      S.reduction == Reduction::workspace || S.reduction == Reduction::launch;
+
+ public:
+  GEMMLOOM_INLINE Partitioner(const PartitionParams& params, ClusterPlace place)
+      : params_(params),
+        place_(place),
+        tile_(workgroup_index() / S.cluster_size()),
+        next_worker_(tile_) {}
+
+  /// The next work, or none. Every lane sees the same sequence. No work is handed out while an
+  /// earlier grid may still run, so no pipeline can forget to wait.
+  GEMMLOOM_INLINE Work next(Site site = Site::here()) {
+    const Work work = take();
+    wait_for_earlier_grids(site);
+    return work;
+  }
+
+  /// What `next` will give. It does not wait, so it serves only for prefetching.
+  GEMMLOOM_INLINE Work peek() const { return Partitioner(*this).take(); }
+
+ private:
+  GEMMLOOM_INLINE static u32 clusters() { return workgroup_count() / S.cluster_size(); }
+
+  GEMMLOOM_INLINE Work take() {
+    Work work;
+    u32 tile = tile_;
+    if (tile < params_.whole_tiles) {
+      tile_ += clusters();
+      work.part = place_.k;
+      work.parts = S.cluster_k;
+      work.k_begin = static_cast<int>(params_.k_tiles * place_.k / S.cluster_k);
+      work.k_end = static_cast<int>(params_.k_tiles * (place_.k + 1) / S.cluster_k);
+    } else if (!deals || !take_dealt(work, tile)) {
+      return work;
+    }
+    locate(work, tile);
+    work.valid = true;
+    return work;
+  }
+
+  GEMMLOOM_INLINE bool take_dealt(Work& work, u32& tile) {
+    if (at_ == end_) {
+      if (next_worker_ >= params_.workers) return false;
+      at_ = first_of(next_worker_);
+      end_ = first_of(next_worker_ + 1);
+      next_worker_ += clusters();
+    }
+    const u32 dealt_tile = at_ / params_.k_tiles;
+    const u32 tile_begin = dealt_tile * params_.k_tiles;
+    const u32 tile_end = tile_begin + params_.k_tiles;
+    const u32 first_worker = worker_of(tile_begin);
+    tile = params_.whole_tiles + dealt_tile;
+    work.k_begin = static_cast<int>(at_ - tile_begin);
+    at_ = lesser(end_, tile_end);
+    work.k_end = static_cast<int>(at_ - tile_begin);
+    work.first_worker = static_cast<int>(first_worker);
+    work.part = static_cast<int>(next_worker_ - clusters() - first_worker);
+    work.parts = static_cast<int>(worker_of(tile_end - 1) - first_worker + 1);
+    return true;
+  }
+
+  // The plan keeps these products within 32 bits, and gives each worker at least one K tile.
+  GEMMLOOM_INLINE u32 first_of(u32 worker) const {
+    return worker * params_.dealt_k_tiles / params_.workers;
+  }
+  GEMMLOOM_INLINE u32 worker_of(u32 k_tile) const {
+    return ((k_tile + 1) * params_.workers - 1) / params_.dealt_k_tiles;
+  }
+
+  /// Walks down a band and then across it, turning round at each end to reuse what L2 holds.
+  GEMMLOOM_INLINE void locate(Work& work, u32 tile) const {
+    const u32 per_group = params_.tiles_m * params_.tiles_n;
+    const u32 per_band = params_.band * params_.tiles_n;
+    const u32 band = tile % per_group / per_band;
+    const u32 in_band = tile % per_group % per_band;
+    const u32 height = lesser(params_.band, params_.tiles_m - band * params_.band);
+    const u32 across = in_band / height;
+    const u32 m = band * params_.band + in_band % height;
+    const u32 n = band % 2 == 0 ? across : params_.tiles_n - 1 - across;
+    work.group = static_cast<int>(tile / per_group);
+    work.m0 = (static_cast<int>(m) * S.cluster_m + place_.m) * S.tile_m;
+    work.n0 = (static_cast<int>(n) * S.cluster_n + place_.n) * S.tile_n;
+  }
+
+  const PartitionParams& params_;
+  ClusterPlace place_;
+  u32 tile_;
+  u32 next_worker_;
+  u32 at_ = 0, end_ = 0;  // this worker's run of the dealt K tiles
+};
+
+}  // namespace gemmloom::detail

@@ -1,0 +1,47 @@
+// The little that pipelines share.
+#pragma once
+
+#include "gemmloom/kernel/arch/lanes.hpp"
+#include "gemmloom/kernel/arch/mbarrier.hpp"
+#include "gemmloom/kernel/core/work.hpp"
+
+namespace gemmloom::detail {
+
+/// Calls `step(phase)` once for each K tile, with `phase` counting 0 to `Phases` - 1 and round
+/// again. The loop is unrolled that far, so `phase` may index registers.
+template <int Phases, class Step>
+GEMMLOOM_INLINE void for_each_k_tile(const Work& work, Step step) {
+  GEMMLOOM_NO_UNROLL
+  for (int left = work.k_tiles(); left > 0; left -= Phases) {
+    GEMMLOOM_UNROLL
+    for (int phase = 0; phase < Phases; ++phase) {
+      if (phase < left) step(phase);
+    }
+  }
+}
+
+/// A position in a ring of stages, and the parity of the lap.
+template <int Slots>
+struct Ring {
+  u32 slot = 0;
+  u32 parity = 0;
+
+  GEMMLOOM_INLINE void advance() {
+    if (++slot == Slots) {
+      slot = 0;
+      parity ^= 1;
+    }
+  }
+  GEMMLOOM_INLINE void skip(u32 steps) {
+    parity ^= (slot + steps) / Slots % 2;
+    slot = (slot + steps) % Slots;
+  }
+};
+
+/// The rule of a pipeline that has a fixed number of stages and orders its own reads.
+constexpr const char* why_not_fixed_schedule(const Spec& spec, int stages) {
+  if (spec.stages != stages) return "this pipeline has a fixed number of stages";
+  return spec.scheduler == Scheduler::intrawave ? nullptr : "this pipeline has no interwave form";
+}
+
+}  // namespace gemmloom::detail

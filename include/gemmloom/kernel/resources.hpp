@@ -1,0 +1,83 @@
+// What a kernel takes of the chip, and whether its parts can work together. The host asks these
+// same functions, so no size or rule has two definitions.
+#pragma once
+
+#include "gemmloom/kernel/block/group_block.hpp"
+#include "gemmloom/kernel/block/wave_block.hpp"
+#include "gemmloom/kernel/epilogue/epilogue.hpp"
+#include "gemmloom/kernel/operand/dense.hpp"
+#include "gemmloom/kernel/partitioner/cluster_sum.hpp"
+
+namespace gemmloom::detail {
+
+/// Offsets in shared memory. The stages come first.
+struct SharedPlan {
+  int b_in_stage, stage_bytes;
+  int epilogue, inbox, scratch, pipeline_mbarriers, sum_mbarriers;
+  int bytes;
+
+  constexpr SharedPlan(const Spec& spec, const Needs& needs)
+      : b_in_stage(operand_tile(spec, Side::a).padded_bytes()),
+        stage_bytes(b_in_stage + (needs.direct_b ? 0 : operand_tile(spec, Side::b).padded_bytes())),
+        epilogue(greater(needs.buffers * stage_bytes,
+                         inbox_overlays_stages(spec) ? inbox_bytes(spec) : 0)),
+        inbox(epilogue + (spec.alternate ? 2 : 1) * spec.waves() * epilogue_bytes_per_wave(spec)),
+        scratch(inbox + (inbox_overlays_stages(spec) ? 0 : inbox_bytes(spec))),
+        pipeline_mbarriers(scratch + round_up(needs.scratch_bytes, vector_bytes)),
+        sum_mbarriers(pipeline_mbarriers + needs.mbarriers * Mbarrier::bytes),
+        bytes(sum_mbarriers + cluster_sum_mbarriers(spec) * Mbarrier::bytes) {}
+};
+
+constexpr int thread_count(const Spec& spec, const Needs& needs) {
+  return needs.teams * spec.tile_threads() + needs.other_threads;
+}
+
+/// The registers that a lane's tiles take, where its waves read their own fragments.
+constexpr int tile_registers(const Spec& spec, const Needs& needs) {
+  const int slice = slice_bytes(spec, Side::a) + slice_bytes(spec, Side::b);
+  const int burst = spec.scheduler == Scheduler::interwave ? k_slices(spec) / 2 : 1;
+  const int staged = vectors_per_lane(spec, Side::a) * vector_bytes +
+                     (needs.direct_b ? 2 * k_slices(spec) * slice_bytes(spec, Side::b)
+                                     : vectors_per_lane(spec, Side::b) * vector_bytes);
+  return (spec.sums_per_lane() * spec.sum_bytes() + needs.staged_tiles * staged +
+          greater(needs.fragment_tiles * k_slices(spec), burst) * slice) /
+         4;
+}
+
+constexpr const char* why_not_registers(const Spec& spec, const Needs& needs) {
+  constexpr int for_addresses = 40;
+  const int available = lesser(65536 / thread_count(spec, needs), 256);
+  return tile_registers(spec, needs) + for_addresses > available
+             ? "the sums, fragments and prefetched tiles do not fit in registers"
+             : nullptr;
+}
+
+/// Null if the kernel can be built, shared memory aside: that limit is the chip's.
+template <class Pipeline>
+constexpr const char* why_not(const Spec& spec) {
+  const bool grouped = spec.instruction == Instruction::wgmma;
+  if (grouped != (spec.pipeline == PipelineKind::specialized)) {
+    return "the specialized pipeline, and no other, runs on wgmma";
+  }
+  if (!grouped && (spec.alternate || spec.cluster_k > 1)) {
+    return "only the specialized pipeline has alternating consumers or cluster_k";
+  }
+  if (spec.alternate && spec.cluster_k > 1)
+    return "alternating consumers cannot split K in a cluster";
+  if (spec.cluster_size() > 8) return "a cluster has at most 8 workgroups";
+  if (const char* reason = grouped ? why_not_group_block(spec) : why_not_wave_block(spec))
+    return reason;
+  if (const char* reason = Pipeline::why_not(spec)) return reason;
+  const Needs needs = Pipeline::needs(spec);
+  if (spec.preshuffled && (!needs.direct_b || spec.input == Type::f32)) {
+    return "only direct_b, on a matrix instruction, reads a preshuffled B";
+  }
+  if (thread_count(spec, needs) > 512) return "a workgroup has at most 512 threads";
+  const auto why_not_cursor = grouped ? why_not_tensor_cursor : why_not_lane_cursor;
+  if (const char* reason = why_not_cursor(spec, Side::a)) return reason;
+  if (const char* reason = why_not_cursor(spec, Side::b)) return reason;
+  if (const char* reason = grouped ? nullptr : why_not_registers(spec, needs)) return reason;
+  return why_not_epilogue(spec);
+}
+
+}  // namespace gemmloom::detail

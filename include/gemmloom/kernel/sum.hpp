@@ -1,0 +1,44 @@
+// The second launch of a deep split: sums the parts in K order, and finishes each element.
+#pragma once
+
+#include "gemmloom/kernel/arch/lanes.hpp"
+#include "gemmloom/kernel/epilogue/linear.hpp"
+
+namespace gemmloom::detail {
+
+template <Type Output, bool ReadsC>
+struct SumParts {
+  using Params = SumParams;
+  static constexpr int threads = helper_threads;
+  static constexpr int shared_bytes = 0;
+
+  GEMMLOOM_INLINE static void run(const Params& params) {
+    // The plan keeps the partial products small enough for a 32-bit index.
+    const OutputParams& output = params.output;
+    const u32 index = workgroup_index() * threads + thread_index();
+    const u32 line = index / output.columns;
+    const int group = static_cast<int>(line / output.rows);
+    const Coord at{static_cast<int>(line % output.rows), static_cast<int>(index % output.columns)};
+    wait_for_earlier_grids();
+    let_next_grid_start();
+    if (group >= output.batch) return;
+
+    constexpr int in_flight = 16;
+    const Global first = params.partial.at(group, at.row, at.column);
+    const i64 part_stride = params.partial.batch_stride * output.batch;
+    Sum<Output> sum = 0;
+    for (int part = 0; part < params.parts; part += in_flight) {
+      Sum<Output> terms[in_flight] = {};
+      GEMMLOOM_UNROLL
+      for (int i = 0; i < in_flight; ++i) {
+        if (part + i < params.parts) terms[i] = load<Sum<Output>>(first + (part + i) * part_stride);
+      }
+      GEMMLOOM_UNROLL
+      for (const Sum<Output> term : terms) sum += term;
+    }
+    sum = LinearCombination<Output, ReadsC>{output}(sum, group, at);
+    store(output.d.at(group, at.row, at.column), narrow<Output>(sum));
+  }
+};
+
+}  // namespace gemmloom::detail

@@ -1,0 +1,249 @@
+#include "plan/launch_plan.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <random>
+#include <utility>
+
+#include "gemmloom/kernel/epilogue/epilogue.hpp"
+#include "gemmloom/kernel/partitioner/workspace_sum.hpp"
+#include "plan/operand.hpp"
+#include "plan/sources.hpp"
+
+namespace gemmloom {
+namespace {
+
+using detail::ceil_div;
+using detail::Reduction;
+using detail::Side;
+using std::int64_t;
+
+constexpr std::array<Side, 2> sides = {Side::a, Side::b};
+constexpr int64_t workspace_alignment = 256;
+
+detail::Global global(const void* pointer) { return {reinterpret_cast<std::uintptr_t>(pointer)}; }
+
+/// Random, so that no data that a caller left in a workspace can be expected to hold it.
+detail::u64 counter_tag() {
+  static const detail::u64 tag = [] {
+    std::random_device entropy;
+    return std::uniform_int_distribution<detail::u64>(
+               1, ~0ULL / detail::counter_capacity - 1)(entropy) *
+           detail::counter_capacity;
+  }();
+  return tag;
+}
+
+/// Everything about a plan but its kernels.
+struct Steps {
+  Problem problem;
+  Config config;
+  Partition partition;
+  std::array<OperandPlan, 2> operands;
+
+  Steps(const Problem& of, const Chip& chip, const Config& with)
+      : problem(of),
+        config(with),
+        partition(of, chip, with),
+        operands{OperandPlan(of, with, partition, Side::a),
+                 OperandPlan(of, with, partition, Side::b)} {
+    if (const char* reason = partition.why_not(config)) throw Error(reason);
+  }
+
+  [[nodiscard]] bool sums_later() const { return config.spec.reduction == Reduction::launch; }
+
+  [[nodiscard]] std::vector<KernelSource> sources(const KernelTree& tree) const {
+    std::vector<KernelSource> all;
+    if (problem.empty()) return all;
+    for (const OperandPlan& operand : operands) {
+      if (operand.copied()) all.push_back(pack_source(config.spec.input, operand.shuffled(), tree));
+    }
+    all.push_back(gemm_source(config.spec, tree));
+    if (sums_later()) all.push_back(sum_source(kernel_type(problem.output), problem.reads_c, tree));
+    return all;
+  }
+
+  /// C or D, with the kernel's rows as its rows.
+  [[nodiscard]] Matrix oriented(const Matrix& matrix) const {
+    return config.spec.swap ? matrix.transposed() : matrix;
+  }
+
+  /// The partial products of a deep split, as one long batch. Their rows are whole vectors.
+  [[nodiscard]] Matrix partial_products() const {
+    const int size = config.spec.sum_bytes();
+    const int64_t columns =
+        detail::round_up<int64_t>(partition.columns, detail::vector_bytes / size);
+    const int64_t elements = partition.rows * columns;
+    return {partition.rows, columns, partition.partial_bytes / (elements * size), size,
+            Layout{columns, 1, elements, true}};
+  }
+
+  [[nodiscard]] detail::OutputParams output(const Matrix& d, const Operands& call) const {
+    return {view_of(oriented(problem.matrix_c()), call.c),
+            view_of(d, call.d),
+            static_cast<int>(d.rows),
+            static_cast<int>(d.columns),
+            static_cast<int>(problem.batch),
+            static_cast<float>(call.alpha),
+            static_cast<float>(call.beta),
+            call.alpha,
+            call.beta};
+  }
+
+  [[nodiscard]] detail::PartitionParams partition_params(const void* partial_sums,
+                                                         const void* counters) const {
+    const auto narrow = [](int64_t value) { return static_cast<detail::u32>(value); };
+    return {narrow(partition.tiles_m),
+            narrow(partition.tiles_n),
+            narrow(partition.k_tiles),
+            narrow(std::min<int64_t>(config.band, partition.tiles_m)),
+            narrow(partition.whole_tiles),
+            narrow(partition.dealt_tiles * partition.k_tiles),
+            narrow(partition.workers),
+            config.prefetch,
+            config.experiment,
+            global(partial_sums),
+            global(counters),
+            counter_tag()};
+  }
+};
+
+/// Offsets in the workspace, from its first aligned byte.
+struct WorkspaceMap {
+  std::array<int64_t, 2> copies{};
+  int64_t partial_sums = 0, counters = 0;
+  int64_t bytes = 0;
+
+  explicit WorkspaceMap(const Steps& steps) {
+    if (steps.problem.empty()) return;
+    const auto take = [&](int64_t size) {
+      return std::exchange(bytes, bytes + detail::round_up(size, workspace_alignment));
+    };
+    for (std::size_t i = 0; i < copies.size(); ++i)
+      copies[i] = take(steps.operands[i].copy_bytes());
+    partial_sums = take(steps.partition.partial_bytes);
+    counters = take(steps.partition.counter_bytes);
+    if (bytes > 0) bytes += workspace_alignment;
+  }
+};
+
+}  // namespace
+
+void check_emulator_limit(const Problem& problem, int64_t limit) {
+  const auto at_least_one = [](int64_t extent) {
+    return static_cast<double>(std::max<int64_t>(extent, 1));
+  };
+  const double work = static_cast<double>(problem.m) * static_cast<double>(problem.n) *
+                      at_least_one(problem.k) * static_cast<double>(problem.batch);
+  if (work > static_cast<double>(limit)) {
+    throw Error(fmt::format(
+        "this product has {:.0f} multiply-adds, and the emulator's limit is {}: raise it with "
+        "--emulator-limit (Options::emulator_limit in C++)",
+        work, limit));
+  }
+}
+
+std::vector<KernelSource> plan_sources(const Problem& problem, const Chip& chip,
+                                       const Config& config, const KernelTree& tree) {
+  return Steps(problem, chip, config).sources(tree);
+}
+
+struct LaunchPlan::State {
+  Device& device;
+  Steps steps;
+  WorkspaceMap workspace;
+  std::vector<std::shared_ptr<const Kernel>> kernels;  // in launch order
+
+  State(Device& on, const Problem& problem, const Config& config, const KernelTree& tree)
+      : device(on), steps(problem, on.chip(), config), workspace(steps) {
+    for (const KernelSource& source : steps.sources(tree)) kernels.push_back(device.load(source));
+  }
+};
+
+LaunchPlan::LaunchPlan(Device& device, const Problem& problem, const Config& config,
+                       const KernelTree& tree)
+    : state_(std::make_shared<const State>(device, problem, config, tree)) {}
+
+Device& LaunchPlan::device() const { return state_->device; }
+const Problem& LaunchPlan::problem() const { return state_->steps.problem; }
+const Config& LaunchPlan::config() const { return state_->steps.config; }
+std::size_t LaunchPlan::workspace_bytes() const {
+  return static_cast<std::size_t>(state_->workspace.bytes);
+}
+
+void LaunchPlan::run(const Operands& operands, void* stream, void* workspace) const {
+  const Steps& steps = state_->steps;
+  const detail::Spec& spec = steps.config.spec;
+  check_operands(steps.problem, operands);
+  if (steps.problem.empty()) return;
+  if (workspace == nullptr && workspace_bytes() > 0) {
+    throw Error(
+        fmt::format("the workspace is null, but this plan needs {} bytes", workspace_bytes()));
+  }
+
+  const Spans spans = spans_of(steps.problem);
+  const auto size = [](int64_t bytes) { return static_cast<std::size_t>(bytes); };
+  const std::array<Region, 5> regions = {
+      {{operands.a, size(spans.a), false},
+       {operands.b, size(spans.b), false},
+       {operands.d, size(spans.d), true},
+       {operands.c, operands.beta != 0 ? size(spans.c) : 0, false},
+       {workspace, workspace_bytes(), true}}};
+  constexpr std::array<std::string_view, 5> names = {"A", "B", "D", "C", "the workspace"};
+  for (std::size_t i = 0; i < regions.size(); ++i) {
+    if (regions[i].bytes > 0) device().require_reachable(regions[i].first, names[i]);
+  }
+
+  auto kernel = state_->kernels.begin();
+  const auto launch = [&](const auto& params, int64_t workgroups, int cluster_size) {
+    (*kernel++)->launch({static_cast<int>(workgroups), cluster_size,
+                         std::as_bytes(std::span(&params, 1)), regions, stream});
+  };
+  const auto scratch = [&](int64_t offset) -> void* {
+    if (workspace_bytes() == 0) return nullptr;
+    return static_cast<std::byte*>(workspace) + -global(workspace).address % workspace_alignment +
+           offset;
+  };
+
+  detail::GemmParams params{};
+  for (const Side side : sides) {
+    const auto index = static_cast<std::size_t>(side);
+    const OperandPlan& operand = steps.operands[index];
+    const void* first = (side == Side::a) != spec.swap ? operands.a : operands.b;
+    if (operand.copied()) {
+      void* copy = scratch(state_->workspace.copies[index]);
+      const int64_t workgroups =
+          ceil_div<int64_t>(operand.copy_bytes(), detail::vector_bytes * detail::helper_threads);
+      const int64_t enough = steps.config.sms > 0 ? steps.config.sms : 16 * device().chip().sms;
+      launch(operand.pack_params(first, copy), std::min(workgroups, enough), 1);
+      first = copy;
+    }
+    (side == Side::a ? params.a : params.b) = operand.params(device(), first);
+  }
+
+  void* partial_sums = scratch(state_->workspace.partial_sums);
+  const Matrix d = steps.oriented(steps.problem.matrix_d());
+  const Matrix stored = steps.sums_later() ? steps.partial_products() : d;
+  const Operands storing = steps.sums_later() ? Operands{.d = partial_sums} : operands;
+  params.output = steps.output(stored, storing);
+  params.partition = steps.partition_params(partial_sums, scratch(state_->workspace.counters));
+  if (spec.store == detail::Store::tma) {
+    const detail::TileLayout patch = patch_tile(spec);
+    params.d_map =
+        device().map_tensor(tensor_shape(spec.stores_transposed() ? stored.transposed() : stored,
+                                         spec.output, patch, patch.lines),
+                            storing.d);
+  }
+  launch(params, steps.partition.clusters * spec.cluster_size(), spec.cluster_size());
+
+  if (steps.sums_later()) {
+    const detail::SumParams sum{view_of(stored, partial_sums),
+                                static_cast<int>(stored.batch / steps.problem.batch),
+                                steps.output(d, operands)};
+    launch(sum, ceil_div<int64_t>(d.rows * d.columns * d.batch, detail::helper_threads), 1);
+  }
+}
+
+}  // namespace gemmloom

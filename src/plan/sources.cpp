@@ -1,0 +1,86 @@
+// Turns a kernel's description into a few lines of source.
+#include "plan/sources.hpp"
+
+#include <fmt/core.h>
+
+#include "plan/launch_plan.hpp"
+#include "select/pipelines.hpp"
+
+namespace gemmloom {
+namespace {
+
+KernelSource make_source(std::string name, std::string_view includes, std::string_view kernel,
+                         KernelTree tree) {
+  std::string text = fmt::format(
+      "{}namespace gemmloom::detail {{\nusing Chosen = {};\n}}\n"
+      "GEMMLOOM_KERNEL({}, gemmloom::detail::Chosen)\n",
+      includes, kernel, name);
+  return {std::move(name), std::move(text), std::move(tree)};
+}
+
+std::string include(std::string_view header) {
+  return fmt::format("#include \"gemmloom/kernel/{}.hpp\"\n", header);
+}
+
+std::string initializer_of(const detail::Spec& spec) {
+  std::string fields;
+#define GEMMLOOM_FIELD(name) \
+  fields +=                  \
+      fmt::format("  ." #name " = decltype(Spec::" #name ")({}),\n", static_cast<int>(spec.name))
+  GEMMLOOM_FIELD(target);
+  GEMMLOOM_FIELD(input);
+  GEMMLOOM_FIELD(output);
+  GEMMLOOM_FIELD(a_major);
+  GEMMLOOM_FIELD(b_major);
+  GEMMLOOM_FIELD(swap);
+  GEMMLOOM_FIELD(d_column_major);
+  GEMMLOOM_FIELD(d_vectors);
+  GEMMLOOM_FIELD(reads_c);
+  GEMMLOOM_FIELD(pipeline);
+  GEMMLOOM_FIELD(scheduler);
+  GEMMLOOM_FIELD(instruction);
+  GEMMLOOM_FIELD(tile_m);
+  GEMMLOOM_FIELD(tile_n);
+  GEMMLOOM_FIELD(tile_k);
+  GEMMLOOM_FIELD(waves_m);
+  GEMMLOOM_FIELD(waves_n);
+  GEMMLOOM_FIELD(stages);
+  GEMMLOOM_FIELD(alternate);
+  GEMMLOOM_FIELD(preshuffled);
+  GEMMLOOM_FIELD(cluster_m);
+  GEMMLOOM_FIELD(cluster_n);
+  GEMMLOOM_FIELD(cluster_k);
+  GEMMLOOM_FIELD(reduction);
+  GEMMLOOM_FIELD(store);
+  GEMMLOOM_FIELD(store_buffers);
+#undef GEMMLOOM_FIELD
+  return fmt::format("Spec{{\n{}}}", fields);
+}
+
+}  // namespace
+
+KernelSource gemm_source(const detail::Spec& spec, const KernelTree& tree) {
+  const PipelineEntry& pipeline = pipeline_of(spec);
+  const bool users = !tree.pipeline_file.empty();
+  return make_source(
+      fmt::format("gemmloom_gemm_{}_{}x{}x{}", users ? "user" : pipeline.name, spec.tile_m,
+                  spec.tile_n, spec.tile_k),
+      include("gemm") + (users ? "#include \"user_pipeline.hpp\"\n"
+                               : include(fmt::format("pipeline/{}", pipeline.name))),
+      fmt::format("Gemm<{}, {}>", initializer_of(spec), users ? "::UserPipeline" : pipeline.type),
+      tree);
+}
+
+KernelSource pack_source(detail::Type input, bool shuffle, const KernelTree& tree) {
+  return make_source("gemmloom_pack", include("pack"),
+                     fmt::format("Pack<Type({}), {}>", static_cast<int>(input), shuffle),
+                     {tree.kernel_dir, {}});
+}
+
+KernelSource sum_source(detail::Type output, bool reads_c, const KernelTree& tree) {
+  return make_source("gemmloom_sum", include("sum"),
+                     fmt::format("SumParts<Type({}), {}>", static_cast<int>(output), reads_c),
+                     {tree.kernel_dir, {}});
+}
+
+}  // namespace gemmloom

@@ -1,0 +1,56 @@
+// How a problem's matrices lie in memory.
+#include "problem/problem.hpp"
+
+namespace gemmloom {
+namespace {
+
+Matrix make_matrix(std::int64_t rows, std::int64_t columns, std::int64_t batch, DType dtype,
+                   const Layout& layout) {
+  const bool broadcast = layout.batch_stride == 0 && batch > 1;
+  return {rows, columns, broadcast ? 1 : batch, element_bytes(dtype), layout};
+}
+
+}  // namespace
+
+Matrix Matrix::transposed() const {
+  return {columns, rows, batch, element_bytes,
+          Layout{layout.column_stride, layout.row_stride, layout.batch_stride, layout.aligned}};
+}
+
+bool Matrix::column_major() const {
+  if (rows <= 1) return false;
+  return columns <= 1 ? layout.row_stride == 1 : layout.row_stride < layout.column_stride;
+}
+
+bool Matrix::has_aligned_lines() const {
+  const Matrix lines = by_lines();
+  const auto steps_by_vectors = [&](std::int64_t extent, std::int64_t stride) {
+    return extent <= 1 || stride * element_bytes % 16 == 0;
+  };
+  return layout.aligned && (lines.columns <= 1 || lines.layout.column_stride == 1) &&
+         steps_by_vectors(lines.rows, lines.layout.row_stride) &&
+         steps_by_vectors(batch, layout.batch_stride);
+}
+
+bool Matrix::has_whole_vectors() const {
+  return has_aligned_lines() && by_lines().columns * element_bytes % 16 == 0;
+}
+
+std::int64_t Matrix::span() const {
+  if (rows == 0 || columns == 0 || batch == 0) return 0;
+  return ((rows - 1) * layout.row_stride + (columns - 1) * layout.column_stride +
+          (batch - 1) * layout.batch_stride + 1) *
+         element_bytes;
+}
+
+Matrix Problem::matrix_a() const { return make_matrix(m, k, batch, input, a); }
+Matrix Problem::matrix_b() const { return make_matrix(k, n, batch, input, b); }
+Matrix Problem::matrix_c() const { return make_matrix(m, n, reads_c ? batch : 0, output, c); }
+Matrix Problem::matrix_d() const { return make_matrix(m, n, batch, output, d); }
+
+Spans spans_of(const Problem& problem) {
+  return {problem.matrix_a().span(), problem.matrix_b().span(), problem.matrix_c().span(),
+          problem.matrix_d().span()};
+}
+
+}  // namespace gemmloom

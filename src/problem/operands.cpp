@@ -1,0 +1,85 @@
+// Checks the pointers of one call.
+#include <fmt/core.h>
+
+#include "problem/problem.hpp"
+
+namespace gemmloom {
+namespace {
+
+struct Placed {
+  Matrix matrix;
+  std::int64_t address;
+
+  Placed(const Matrix& of, const void* first)
+      : matrix(of), address(reinterpret_cast<std::intptr_t>(first)) {}
+};
+
+void check_pointer(const Placed& placed, std::string_view name) {
+  const Matrix& matrix = placed.matrix;
+  if (matrix.span() == 0) return;
+  if (placed.address == 0) throw Error(fmt::format("{} is a null pointer", name));
+  if (placed.address % matrix.element_bytes != 0) {
+    throw Error(
+        fmt::format("{} is not aligned to its {}-byte elements", name, matrix.element_bytes));
+  }
+  if (matrix.layout.aligned && placed.address % 16 != 0) {
+    throw Error(
+        fmt::format("{} is not 16-byte aligned, as it was when the plan was made: make a plan with "
+                    "this pointer",
+                    name));
+  }
+}
+
+/// Whether two matrices are different columns of one wider buffer, as after a split of Q, K and V.
+bool side_by_side(const Placed& x, const Placed& y) {
+  const Matrix first = x.matrix.by_lines();
+  const std::int64_t pitch = first.layout.row_stride * first.element_bytes;
+  const auto width = [&](const Matrix& matrix) {
+    const Matrix lines = matrix.by_lines();
+    const bool repeats =
+        (lines.rows == 1 || lines.layout.row_stride * lines.element_bytes % pitch == 0) &&
+        lines.layout.batch_stride * lines.element_bytes % pitch == 0;
+    return repeats ? ((lines.columns - 1) * lines.layout.column_stride + 1) * lines.element_bytes
+                   : pitch;
+  };
+  if (pitch == 0) return false;
+  const std::int64_t gap = ((y.address - x.address) % pitch + pitch) % pitch;
+  return gap >= width(x.matrix) && pitch - gap >= width(y.matrix);
+}
+
+bool overlap(const Placed& x, const Placed& y) {
+  return x.matrix.span() > 0 && x.address < y.address + y.matrix.span() &&
+         y.address < x.address + x.matrix.span() && !side_by_side(x, y) && !side_by_side(y, x);
+}
+
+bool same_elements(const Placed& x, const Placed& y) {
+  const Layout& left = x.matrix.layout;
+  const Layout& right = y.matrix.layout;
+  return x.address == y.address && left.batch_stride == right.batch_stride &&
+         (x.matrix.rows == 1 || left.row_stride == right.row_stride) &&
+         (x.matrix.columns == 1 || left.column_stride == right.column_stride);
+}
+
+}  // namespace
+
+void check_operands(const Problem& problem, const Operands& operands) {
+  if (operands.beta != 0 && !problem.reads_c) {
+    throw Error("beta is not 0, but the plan was made with beta = 0 and so does not read C");
+  }
+  if (problem.empty()) return;
+  const Placed a(problem.matrix_a(), operands.a);
+  const Placed b(problem.matrix_b(), operands.b);
+  const Placed c(operands.beta != 0 ? problem.matrix_c() : Matrix{}, operands.c);
+  const Placed d(problem.matrix_d(), operands.d);
+  check_pointer(a, "A");
+  check_pointer(b, "B");
+  check_pointer(c, "C");
+  check_pointer(d, "D");
+  if (overlap(a, d)) throw Error("D overlaps A: give D memory of its own");
+  if (overlap(b, d)) throw Error("D overlaps B: give D memory of its own");
+  if (overlap(c, d) && !same_elements(c, d)) {
+    throw Error("D overlaps C: C must be exactly D, with the same strides, or lie apart from it");
+  }
+}
+
+}  // namespace gemmloom

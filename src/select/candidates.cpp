@@ -1,0 +1,323 @@
+#include "select/candidates.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "select/pipelines.hpp"
+
+namespace gemmloom {
+namespace {
+
+using detail::ceil_div;
+using detail::Instruction;
+using detail::PipelineKind;
+using detail::Reduction;
+using detail::Scheduler;
+using detail::Side;
+using detail::Spec;
+using detail::Store;
+using std::int64_t;
+using Pair = std::array<int, 2>;
+
+/// The requested value, or else each proposal.
+template <class T, class Visit>
+void choose(const std::optional<T>& requested, std::initializer_list<T> proposals, Visit visit) {
+  if (requested) return visit(*requested);
+  for (const T& proposal : proposals) visit(proposal);
+}
+
+/// Fixes a configuration's fields one step at a time; each step calls the next for each choice.
+class Enumerator {
+ public:
+  const Problem& problem;
+  const Chip& chip;
+  const Request& request;
+  const std::function<void(const Config&, const Partition&)>& take;
+  std::vector<const char*>& refusals;
+
+  void start(PipelineKind pipeline) {
+    Spec spec{.target = chip.target,
+              .input = kernel_type(problem.input, problem.precision),
+              .output = kernel_type(problem.output),
+              .d_column_major = problem.matrix_d().column_major(),
+              .d_vectors = problem.matrix_d().has_whole_vectors(),
+              .reads_c = problem.reads_c,
+              .pipeline = pipeline,
+              .preshuffled = request.preshuffle.value_or(false)};
+    if (pipeline != PipelineKind::specialized) {
+      spec.instruction = spec.input == detail::Type::f32 ? Instruction::fma : Instruction::mma;
+    }
+    const auto major = [&](Side side) {
+      return kernel_operand(problem, spec.swap, side).column_major() ? detail::Major::mn
+                                                                     : detail::Major::k;
+    };
+    choose(request.swap, {false, true}, [&](bool swap) {
+      spec.swap = swap;
+      spec.a_major = major(Side::a);
+      spec.b_major = major(Side::b);
+      spec.scheduler = request.scheduler.value_or(Scheduler::intrawave);
+      if (pipeline == PipelineKind::specialized) return specialized_tiles(spec);
+      portable_tiles(spec);
+      if (pipeline == PipelineKind::memory && !request.scheduler) {
+        spec.scheduler = Scheduler::interwave;
+        portable_tiles(spec);
+      }
+    });
+  }
+
+ private:
+  [[nodiscard]] int64_t extent(const Spec& spec, Side side) const {
+    return std::max<int64_t>((side == Side::a) != spec.swap ? problem.m : problem.n, 1);
+  }
+
+  bool refused(const char* reason) {
+    if (reason != nullptr && std::ranges::find(refusals, reason) == refusals.end()) {
+      refusals.push_back(reason);
+    }
+    return reason != nullptr;
+  }
+
+  template <class Visit>
+  void with_tile(Spec& spec, std::array<int, 3> tile, Visit visit) {
+    spec.tile_m = tile[0];
+    spec.tile_n = tile[1];
+    spec.tile_k = tile[2];
+    visit();
+  }
+
+  void specialized_tiles(Spec spec) {
+    const auto teams = [&] {
+      choose(request.waves, {Pair{4, 1}, Pair{8, 1}, Pair{12, 1}}, [&](Pair waves) {
+        spec.waves_m = waves[0];
+        spec.waves_n = waves[1];
+        if (!request.waves && (spec.tile_m % (16 * waves[0]) != 0 && waves[0] > 4)) return;
+        choose(request.alternate, {false, true}, [&](bool alternate) {
+          spec.alternate = alternate;
+          if (!alternate || waves[0] == 4) return clusters(spec);
+          refused("alternating consumers need waves=4x1");
+        });
+      });
+    };
+    if (request.tile) return with_tile(spec, *request.tile, teams);
+
+    const int64_t columns = extent(spec, Side::b);
+    const int depth = 128 / bytes_of(spec.input);
+    const int widths_step = spec.b_major == detail::Major::mn ? 16 : 8;
+    const int smallest = request.waves ? 16 * (*request.waves)[0] : 64;
+    for (const int height : {64, 128, 192, 256}) {
+      if (height - 64 >= extent(spec, Side::a) && height > smallest) break;
+      int64_t fewest_tiles = columns + 1;
+      for (int width = widths_step; width <= 256; width += width < 128 ? widths_step : 16) {
+        // A wider tile is worth trying only if it takes fewer, or suits whole TMA boxes.
+        const int64_t tiles = ceil_div(columns, int64_t{width});
+        const bool boxed = width % 64 == 0 && width - 64 < columns;
+        const bool asked = request.mma && (*request.mma)[1] == width;
+        if (tiles == fewest_tiles && !boxed && !asked && !(request.cluster && width == 16))
+          continue;
+        fewest_tiles = tiles;
+        with_tile(spec, {height, width, depth}, teams);
+        if (height + width <= 192 && problem.k > depth)
+          with_tile(spec, {height, width, 2 * depth}, teams);
+      }
+    }
+  }
+
+  void portable_tiles(Spec spec) {
+    spec.alternate = request.alternate.value_or(false);
+    const auto teams = [&] {
+      // Waves as square as they can be read the least shared memory.
+      const bool tall = spec.tile_m > spec.tile_n;
+      const Pair four = spec.tile_m >= 4 * spec.tile_n ? Pair{4, 1} : Pair{2, 2};
+      const Pair fewest =
+          std::min(spec.tile_m, spec.tile_n) < 32 && four[1] == 2 ? Pair{1, 1} : four;
+      choose(request.waves, {fewest, tall ? Pair{4, 2} : Pair{2, 4}}, [&](Pair waves) {
+        spec.waves_m = waves[0];
+        spec.waves_n = waves[1];
+        clusters(spec);
+      });
+    };
+    if (request.tile) return with_tile(spec, *request.tile, teams);
+    for (const Pair tile : {Pair{32, 32}, Pair{64, 16}, Pair{64, 32}, Pair{64, 64}, Pair{128, 64},
+                            Pair{128, 128}, Pair{256, 128}, Pair{128, 256}}) {
+      for (const int depth_bytes : {64, 128}) {
+        with_tile(spec, {tile[0], tile[1], depth_bytes / bytes_of(spec.input)}, teams);
+      }
+    }
+  }
+
+  void clusters(Spec spec) {
+    if (request.mma && *request.mma != instruction_shape(spec)) {
+      refused(
+          "mma must be 64x(tile width)x(32 bytes) on wgmma, 16x8x(32 bytes) on mma.sync, or 1x1x1 "
+          "for exact f32");
+      return;
+    }
+    choose(request.cluster, {Pair{1, 1}, Pair{2, 1}, Pair{1, 2}}, [&](Pair cluster) {
+      spec.cluster_m = cluster[0];
+      spec.cluster_n = cluster[1];
+      const bool lacks_partner = (cluster[0] > 1 && extent(spec, Side::a) <= spec.tile_m) ||
+                                 (cluster[1] > 1 && extent(spec, Side::b) <= spec.tile_n);
+      const bool portable = spec.instruction != Instruction::wgmma && cluster != Pair{1, 1};
+      if (!request.cluster && (lacks_partner || portable)) return;
+      Config config{.spec = spec,
+                    .sms = request.sms.value_or(0),
+                    .experiment = request.experiment.value_or(0)};
+      if (settle_memory(config.spec, chip.shared_bytes)) splits(config);
+    });
+  }
+
+  /// Only ways to split K that fill idle SMs are proposed.
+  void splits(const Config& whole) {
+    const int split_k = request.split_k.value_or(1);
+    const int stream_k = request.stream_k.value_or(0);
+    if (split_k > 1 && stream_k > 0) {
+      refused("split_k and stream_k exclude each other");
+      return;
+    }
+    const Partition unsplit(problem, chip, whole);
+    const auto propose = [&](Reduction reduction, int64_t parts, int streamed) {
+      if (request.reduction.value_or(reduction) != reduction) return;
+      Config config = whole;
+      config.spec.reduction = reduction;
+      config.split_k = static_cast<int>(parts);
+      config.stream_k = streamed;
+      finish(config);
+    };
+    const auto propose_split = [&](int64_t parts) {
+      for (const Reduction reduction :
+           {Reduction::cluster, Reduction::workspace, Reduction::launch}) {
+        propose(reduction, parts, 0);
+      }
+    };
+    const Reduction asked = request.reduction.value_or(Reduction::none);
+    if (split_k > 1) {
+      refused(request.reduction == Reduction::none ? "split_k needs a reduction" : nullptr);
+      return propose_split(split_k);
+    }
+    if (stream_k > 0) {
+      refused(request.reduction && asked != Reduction::workspace
+                  ? "stream_k needs reduction=workspace"
+                  : nullptr);
+      return propose(Reduction::workspace, 1, stream_k);
+    }
+    if (asked != Reduction::none) {
+      if (!request.split_k) return propose_split(2);
+      refused("a reduction needs split_k above 1, or stream_k");
+      return;
+    }
+    propose(Reduction::none, 1, 0);
+    if (unsplit.last_wave == 0 || unsplit.last_wave == unsplit.slots) return;
+
+    constexpr int64_t least_k_tiles = 2;
+    const int64_t deepest = unsplit.k_tiles / least_k_tiles;
+    const int64_t filling = std::min({unsplit.slots / unsplit.last_wave, deepest, int64_t{1000}});
+    if (!request.split_k && filling > 1) {
+      if (filling <= 16) propose(Reduction::workspace, filling, 0);
+      if (filling > 3 && unsplit.tiles > unsplit.slots)
+        propose(Reduction::workspace, std::min<int64_t>(filling / 2, 4), 0);
+      if (unsplit.tiles < unsplit.slots) {
+        if (filling > 2) propose(Reduction::launch, filling, 0);
+        const int plane = whole.spec.cluster_size();
+        for (int parts = 2; parts <= filling && parts * plane <= max_cluster_size; ++parts) {
+          if (unsplit.tiles <= chip.resident_clusters.at(parts * plane))
+            propose(Reduction::cluster, parts, 0);
+        }
+      }
+    }
+    if (!request.stream_k && deepest >= 4 && unsplit.tiles * 8 > unsplit.slots) {
+      if (unsplit.last_wave * 8 > unsplit.slots) propose(Reduction::workspace, 1, 1);
+      if (unsplit.tiles > unsplit.slots) propose(Reduction::workspace, 1, 2);
+    }
+  }
+
+  void finish(Config config) {
+    Spec& spec = config.spec;
+    if (spec.reduction == Reduction::cluster) spec.cluster_k = config.split_k;
+    if (spec.reduction == Reduction::launch) {
+      // The first kernel stores plain partial products, in its own orientation.
+      spec.output = sum_type(spec.input);
+      spec.d_column_major = spec.swap;
+      spec.d_vectors = true;
+      spec.reads_c = false;
+    }
+    if (!settle_memory(spec, chip.shared_bytes)) return;
+    const Partition partition(problem, chip, config);
+    if (refused(partition.why_not(config))) return;
+    config.band = request.band.value_or(best_band(spec, partition));
+    config.prefetch = request.prefetch.value_or(0);
+    take(config, partition);
+    if (request.stages) return;
+
+    const auto also = [&](int stages) {
+      Config variant = config;
+      variant.spec.stages = stages;
+      if (pipeline_of(spec).why_not(variant.spec) == nullptr) {
+        const Partition cut(problem, chip, variant);
+        if (cut.why_not(variant) == nullptr) take(variant, cut);
+      }
+    };
+    if (spec.pipeline == PipelineKind::memory) {
+      also(2);
+      also(4);
+    } else if (spec.pipeline == PipelineKind::async && spec.stages > 3) {
+      also(3);
+    } else if (spec.pipeline == PipelineKind::specialized) {
+      // In half of an SM's shared memory, a kernel can start while the one before it still runs.
+      const int stages = most_stages(spec, chip.shared_bytes / 2 - 512);
+      if (stages >= 3 && stages < spec.stages) also(stages);
+    }
+  }
+
+  static int most_stages(Spec spec, int budget) {
+    const int most = spec.pipeline == PipelineKind::async ? 4 : 16;
+    spec.stages =
+        std::clamp(budget / detail::SharedPlan(spec, needs_of(spec)).stage_bytes, 2, most);
+    while (spec.stages > 2 && shared_bytes_of(spec) > budget) --spec.stages;
+    return spec.stages;
+  }
+
+  /// Chooses the store and the stages, and says whether the kernel can then be built.
+  bool settle_memory(Spec& spec, int budget) {
+    const bool ring =
+        spec.pipeline == PipelineKind::specialized || spec.pipeline == PipelineKind::async;
+    const bool paired =
+        spec.pipeline == PipelineKind::pingpong || spec.pipeline == PipelineKind::direct_b;
+    spec.stages = request.stages.value_or(ring || paired ? 2 : 1);
+    spec.store = Store::tma;
+    const bool by_tma = spec.instruction == Instruction::wgmma && why_not_epilogue(spec) == nullptr;
+    spec.store = request.store.value_or(by_tma ? Store::tma : Store::staged);
+    spec.store_buffers = 1;
+    if (refused(pipeline_of(spec).why_not(spec))) return false;
+
+    if (ring && !request.stages) spec.stages = most_stages(spec, budget);
+    if (shared_bytes_of(spec) > budget) return !refused("the stages do not fit in shared memory");
+    // Whatever is left lets a wave stage one patch while TMA reads the one before.
+    if (spec.store == Store::tma && patches_per_wave(spec) > 1) {
+      spec.store_buffers = 2;
+      if (shared_bytes_of(spec) > budget) spec.store_buffers = 1;
+    }
+    return true;
+  }
+
+  /// The band that makes one wave of tiles about square, and so reads the least.
+  static int best_band(const Spec& spec, const Partition& partition) {
+    const double aspect =
+        static_cast<double>(spec.tile_n * spec.cluster_n) / (spec.tile_m * spec.cluster_m);
+    const double slots = static_cast<double>(partition.slots);
+    const double height = std::sqrt(slots * aspect);
+    const double tiles_m = std::max(static_cast<double>(partition.tiles_m), 1.0);
+    const double bands = std::max(std::round(tiles_m / height), 1.0);
+    return static_cast<int>(std::ceil(tiles_m / bands));
+  }
+};
+
+}  // namespace
+
+void enumerate(const Problem& problem, const Chip& chip, const Request& request,
+               PipelineKind pipeline,
+               const std::function<void(const Config&, const Partition&)>& take,
+               std::vector<const char*>& refusals) {
+  Enumerator{problem, chip, request, take, refusals}.start(pipeline);
+}
+
+}  // namespace gemmloom

@@ -1,0 +1,51 @@
+#include "select/chip.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <vector>
+
+#include "gemmloom/gemmloom.hpp"
+
+namespace gemmloom {
+namespace {
+
+using detail::Target;
+
+const std::vector<Chip>& chips() {
+  // Clusters cannot span GPCs, so large ones strand SMs.
+  constexpr std::array<int, max_cluster_size + 1> hopper = {0, 132, 66, 39, 30, 22, 17, 15, 15};
+  static const std::vector<Chip> table = {
+      {"h100", Target::sm_90a, 90, 132, 232448, 50e6, 3.16e6, 1755, 4096, hopper},
+      {"h200", Target::sm_90a, 90, 132, 232448, 60e6, 4.5e6, 1755, 4096, hopper},
+      {"a100", Target::sm_80, 80, 108, 166912, 40e6, 1.8e6, 1410, 2048, {0, 108}},
+      {"rtx4090", Target::sm_89, 89, 128, 101376, 72e6, 0.95e6, 2520, 512, {0, 128}},
+      {"rtx5090", Target::sm_120, 120, 170, 101376, 96e6, 1.65e6, 2410, 512, {0, 170}},
+  };
+  return table;
+}
+
+}  // namespace
+
+Chip find_chip(std::string_view name) {
+  const auto found = std::ranges::find(chips(), name, &Chip::name);
+  if (found != chips().end()) return *found;
+  std::vector<std::string> names;
+  for (const Chip& chip : chips()) names.push_back(chip.name);
+  throw Error(fmt::format("unknown chip '{}': use {}", name, fmt::join(names, ", ")));
+}
+
+Chip closest_chip(std::string_view device_name, int compute_capability) {
+  if (compute_capability < 80) {
+    throw Error(
+        fmt::format("{} is sm_{}: gemmloom needs sm_80 or later", device_name, compute_capability));
+  }
+  if (compute_capability == 90) {
+    return find_chip(device_name.find("H200") == std::string_view::npos ? "h100" : "h200");
+  }
+  return find_chip(compute_capability > 90    ? "rtx5090"
+                   : compute_capability == 89 ? "rtx4090"
+                                              : "a100");
+}
+
+}  // namespace gemmloom

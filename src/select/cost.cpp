@@ -1,0 +1,220 @@
+#include "select/cost.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "select/pipelines.hpp"
+
+namespace gemmloom {
+namespace {
+
+using detail::Instruction;
+using detail::PipelineKind;
+using detail::Reduction;
+using detail::Side;
+using detail::Type;
+
+/// The slowest of some limits, and a little more where they are close: the 8-norm.
+double slowest(std::initializer_list<double> limits) {
+  double sum = 0;
+  for (double limit : limits) {
+    limit *= limit;
+    limit *= limit;
+    sum += limit * limit;
+  }
+  return std::sqrt(std::sqrt(std::sqrt(sum)));
+}
+
+double real(std::int64_t count) { return static_cast<double>(count); }
+
+class Model {
+ public:
+  Model(const Problem& problem, const Chip& chip, const Config& config, const Partition& partition,
+        const CostConstants& constants)
+      : problem_(problem),
+        chip_(chip),
+        config_(config),
+        spec_(config.spec),
+        cut_(partition),
+        c_(constants) {}
+
+  [[nodiscard]] double total_us() const {
+    const double steps = real(cut_.tiles) * real(cut_.k_tiles) * spec_.cluster_m * spec_.cluster_n;
+    const double per_sm = steps / chip_.sms / chip_.clocks_per_us;
+    const double l2_us = l2_bytes() / c_.l2_bytes_per_clock / chip_.clocks_per_us * 132 / chip_.sms;
+    const double memory_us = memory_bytes() / chip_.memory_bytes_per_us / c_.memory_efficiency;
+    const double useful = filled(Side::a) * filled(Side::b);
+    const double energy_us =
+        per_sm * math_clocks() * c_.math_energy * (useful + (1 - useful) * c_.padding_energy) +
+        per_sm * shared_clocks() * c_.shared_energy + l2_us * c_.l2_energy +
+        memory_us * c_.memory_energy;
+
+    const double last_tile_us = (epilogue_clocks() + joining_clocks()) / chip_.clocks_per_us;
+    const double path_us = path_clocks() / chip_.clocks_per_us;
+    return slowest({slowest({path_us, l2_us, memory_us}) + last_tile_us + launch_us(), energy_us}) +
+           copies_us();
+  }
+
+ private:
+  [[nodiscard]] bool by_wgmma() const { return spec_.instruction == Instruction::wgmma; }
+  [[nodiscard]] double tile_bytes(Side side) const { return operand_tile(spec_, side).bytes(); }
+  /// The share of the tiles' rows that lie inside the matrix.
+  [[nodiscard]] double filled(Side side) const {
+    return side == Side::a
+               ? real(cut_.rows) / real(cut_.tiles_m * spec_.cluster_m * spec_.tile_m)
+               : real(cut_.columns) / real(cut_.tiles_n * spec_.cluster_n * spec_.tile_n);
+  }
+  [[nodiscard]] double output_bytes() const {
+    return real(cut_.rows) * real(cut_.columns) * real(problem_.batch) *
+           element_bytes(problem_.output);
+  }
+
+  [[nodiscard]] double math_clocks() const {
+    const bool hopper = chip_.target == detail::Target::sm_90a;
+    double rate = chip_.flops_per_clock * (hopper && !by_wgmma() ? 0.62 : 1);
+    if (spec_.input == Type::tf32) rate /= 2;
+    if (spec_.input == Type::f32 || spec_.input == Type::f64) rate = 256;
+    return 2.0 * spec_.tile_m * spec_.tile_n * spec_.tile_k / rate;
+  }
+
+  [[nodiscard]] double shared_clocks() const {
+    const double a = tile_bytes(Side::a);
+    const double b = tile_bytes(Side::b);
+    if (by_wgmma()) return (a + b * spec_.tile_m / 64 + (a + b) * c_.shared_write_weight) / 128;
+    return (a * (spec_.waves_n + 1) + b * (spec_.waves_m + 1)) / 128;
+  }
+
+  /// One K tile, as one SM's share of the time.
+  [[nodiscard]] double step_clocks() const {
+    // TMA moves a line in a clock or two, however short it is.
+    const auto moved = [&](Side side) {
+      return tile_bytes(side) * (by_wgmma() ? 128.0 / operand_tile(spec_, side).width() : 1);
+    };
+    const double load = (moved(Side::a) + moved(Side::b)) / c_.sm_bytes_per_clock;
+    if (by_wgmma()) {
+      const double exposed = spec_.waves() == 4 ? c_.lone_team_clocks : 0;
+      const double busy = std::max(math_clocks(), shared_clocks());
+      return slowest(
+          {busy + exposed, load, c_.step_clocks, (c_.load_latency + busy) / (spec_.stages - 1)});
+    }
+    // Only other waves, or a pipeline's own overlap, hide barriers and reads.
+    const detail::Needs needs = needs_of(spec_);
+    const double company = std::min<double>(workgroups_per_sm(spec_, chip_),
+                                            std::ceil(real(cut_.clusters) / chip_.sms));
+    const bool ring = spec_.pipeline == PipelineKind::async;
+    const double ahead = ring ? spec_.stages - 1 : needs.staged_tiles;
+    const double barriers = needs.buffers > 1 ? 1 : 2;
+    const double exposed = (ring ? 0.15 : 0.3) * shared_clocks() + barriers * 100 / company;
+    const double direct = needs.direct_b ? (spec_.preshuffled ? 1 : 4) * load * spec_.waves_m : 0;
+    return company * (exposed + slowest({math_clocks(), shared_clocks(), load, direct,
+                                         c_.load_latency / ahead / company}));
+  }
+
+  [[nodiscard]] double epilogue_clocks() const {
+    double patch = c_.patch_clocks;
+    if (spec_.store != detail::Store::tma)
+      patch *= c_.plain_store_weight * (spec_.d_vectors ? 1 : 3);
+    if (spec_.stores_transposed()) patch *= c_.transposed_store_weight;
+    const double patches = patches_per_wave(spec_) + spec_.sums_per_lane() *
+                                                         bytes_of(spec_.output) / 64.0 *
+                                                         spec_.waves() / 4;
+    return c_.tile_clocks + patch * patches;
+  }
+
+  [[nodiscard]] double joining_clocks() const {
+    const double sums = static_cast<double>(spec_.tile_m) * spec_.tile_n * spec_.sum_bytes();
+    if (spec_.reduction == Reduction::cluster) {
+      return c_.cluster_sum_clocks + inbox_bytes(spec_) / c_.cluster_sum_bytes_per_clock;
+    }
+    if (spec_.reduction != Reduction::workspace || cut_.dealt_tiles == 0) return 0;
+    const double parts = std::max(
+        real(cut_.workers) / real(cut_.dealt_tiles) + (config_.stream_k > 0 ? 0.5 : 0), 2.0);
+    return c_.workspace_sum_clocks +
+           parts * (c_.workspace_part_clocks + sums / c_.workspace_bytes_per_clock);
+  }
+
+  /// The busiest SM's K tiles, and its epilogues but the last.
+  [[nodiscard]] double path_clocks() const {
+    const double rounds = std::ceil(real(cut_.whole_tiles) / real(cut_.slots));
+    double steps = rounds * std::ceil(real(cut_.k_tiles) / spec_.cluster_k);
+    double tiles = rounds;
+    if (cut_.workers > 0) {
+      const double turns = std::ceil(real(cut_.workers) / real(cut_.slots));
+      steps += turns * std::ceil(real(cut_.dealt_tiles * cut_.k_tiles) / real(cut_.workers));
+      tiles += turns * std::ceil(real(cut_.dealt_tiles) / real(cut_.workers));
+    }
+    const double main_loop = steps * step_clocks();
+    const double epilogues = (tiles - 1) * epilogue_clocks();
+    if (!spec_.alternate) return main_loop + epilogues;
+    return std::max(main_loop + epilogues * c_.alternating_exposure, (main_loop + epilogues) / 2);
+  }
+
+  [[nodiscard]] double l2_bytes() const {
+    const double per_step = tile_bytes(Side::a) * spec_.cluster_m * filled(Side::a) +
+                            tile_bytes(Side::b) * spec_.cluster_n * filled(Side::b);
+    return real(cut_.tiles) * real(cut_.k_tiles) * per_step + output_bytes() +
+           real(cut_.partial_bytes);
+  }
+
+  /// Each wave reads the rows that its tiles cover; what fits in L2 is read once.
+  [[nodiscard]] double memory_bytes() const {
+    const double line = real(problem_.k) * bytes_of(spec_.input);
+    const double a = real(cut_.rows) * line;
+    const double b = real(cut_.columns) * line;
+    const double per_matrix = real(cut_.tiles_m * cut_.tiles_n);
+    const double wave = std::min(real(cut_.slots), per_matrix);
+    const double across = std::min(wave / std::min<double>(config_.band, wave), real(cut_.tiles_n));
+    const double wave_bytes =
+        a * wave / across / real(cut_.tiles_m) + b * across / real(cut_.tiles_n);
+    const double room = chip_.l2_bytes * c_.l2_useful_share;
+    const double missed = 1 - room / std::max(wave_bytes + room / 2, room);
+    double reads = a + b + std::max(wave_bytes * per_matrix / wave - a - b, 0.0) * missed;
+    if (config_.stream_k > 0) {
+      // Workers at different depths of K share a line only if L2 keeps it.
+      const double unshared = real(cut_.dealt_tiles) / real(problem_.batch) *
+                              (a / real(cut_.tiles_m) + b / real(cut_.tiles_n));
+      reads += std::max(unshared - wave_bytes, 0.0) * missed * c_.stream_locality_loss;
+    }
+    return reads * real(problem_.batch) + output_bytes() * c_.write_weight;
+  }
+
+  [[nodiscard]] double launch_us() const {
+    double us = c_.launch_us + (spec_.cluster_size() > 1 ? c_.cluster_launch_us : 0);
+    const bool shares_sm =
+        2 * (shared_bytes_of(spec_) + 512) <= chip_.shared_bytes &&
+        (spec_.sums_per_lane() + 40) * (thread_count(spec_, needs_of(spec_)) + 96) <= 32768;
+    if (!shares_sm) us += c_.unshared_sm_us;
+    if (spec_.reduction == Reduction::launch) {
+      us += c_.second_launch_us +
+            2 * real(cut_.partial_bytes) / c_.l2_bytes_per_clock / chip_.clocks_per_us;
+    }
+    return us;
+  }
+
+  [[nodiscard]] double copies_us() const {
+    double us = 0;
+    for (const Side side : {Side::a, Side::b}) {
+      if (!needs_copy(problem_, spec_, side)) continue;
+      const Matrix operand = kernel_operand(problem_, spec_.swap, side);
+      us += c_.launch_us + 2 * real(operand.rows * operand.columns) * real(operand.batch) *
+                               operand.element_bytes / chip_.memory_bytes_per_us;
+    }
+    return us;
+  }
+
+  const Problem& problem_;
+  const Chip& chip_;
+  const Config& config_;
+  const detail::Spec& spec_;
+  const Partition& cut_;
+  const CostConstants& c_;
+};
+
+}  // namespace
+
+double predict_us(const Problem& problem, const Chip& chip, const Config& config,
+                  const Partition& partition, const CostConstants& constants) {
+  return problem.empty() ? 0 : Model(problem, chip, config, partition, constants).total_us();
+}
+
+}  // namespace gemmloom

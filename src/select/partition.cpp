@@ -1,0 +1,100 @@
+#include "select/partition.hpp"
+
+#include <algorithm>
+
+#include "gemmloom/kernel/partitioner/workspace_sum.hpp"
+#include "select/pipelines.hpp"
+
+namespace gemmloom {
+
+using detail::ceil_div;
+using detail::Reduction;
+using detail::Side;
+using detail::Spec;
+using detail::Type;
+using std::int64_t;
+
+Type kernel_type(DType dtype, Precision precision) {
+  if (dtype == DType::f32) return precision == Precision::tf32 ? Type::tf32 : Type::f32;
+  return dtype == DType::bf16 ? Type::bf16 : dtype == DType::f16 ? Type::f16 : Type::f64;
+}
+
+Matrix kernel_operand(const Problem& problem, bool swap, Side side) {
+  return (side == Side::a) != swap ? problem.matrix_a() : problem.matrix_b().transposed();
+}
+
+bool needs_copy(const Problem& problem, const Spec& spec, Side side) {
+  if (problem.k == 0) return false;
+  if (side == Side::b && spec.preshuffled) return true;
+  const Matrix operand = kernel_operand(problem, spec.swap, side);
+  if (operand.column_major() != (spec.major(side) == detail::Major::mn)) return true;
+  // TMA can stop in the middle of a vector; a lane cannot.
+  return spec.instruction == detail::Instruction::wgmma ? !operand.has_aligned_lines()
+                                                        : !operand.has_whole_vectors();
+}
+
+int workgroups_per_sm(const Spec& spec, const Chip& chip) {
+  if (spec.instruction == detail::Instruction::wgmma) return 1;
+  const detail::Needs needs = needs_of(spec);
+  // Left to itself, ptxas takes about half as many registers again as the tiles need.
+  const int registers = std::min(detail::tile_registers(spec, needs) * 3 / 2 + 32, 256);
+  const int reserved_shared = 1024;
+  return std::max(1, std::min(65536 / (registers * detail::thread_count(spec, needs)),
+                              (chip.shared_bytes + reserved_shared) /
+                                  (shared_bytes_of(spec) + reserved_shared)));
+}
+
+Partition::Partition(const Problem& problem, const Chip& chip, const Config& config)
+    : rows(config.spec.swap ? problem.n : problem.m),
+      columns(config.spec.swap ? problem.m : problem.n),
+      tiles_m(ceil_div(rows, int64_t{config.spec.tile_m} * config.spec.cluster_m)),
+      tiles_n(ceil_div(columns, int64_t{config.spec.tile_n} * config.spec.cluster_n)),
+      tiles(tiles_m * tiles_n * problem.batch),
+      k_tiles(ceil_div(problem.k, int64_t{config.spec.tile_k})) {
+  const Spec& spec = config.spec;
+  const int size = spec.cluster_size();
+  slots = int64_t{chip.resident_clusters.at(size)} * workgroups_per_sm(spec, chip);
+  if (config.sms > 0) slots = std::min(slots, int64_t{config.sms / size});
+  if (slots == 0 || tiles == 0) return;
+  last_wave = (tiles - 1) % slots + 1;
+
+  const int64_t parts = std::min(int64_t{config.split_k}, k_tiles);
+  if (k_tiles > 0 && spec.reduction == Reduction::workspace) {
+    const bool streams = config.stream_k > 0;
+    dealt_tiles = streams ? std::min(tiles, last_wave + (config.stream_k - 1) * slots) : last_wave;
+    workers = streams ? std::min(slots, dealt_tiles * k_tiles) : dealt_tiles * parts;
+    counter_bytes = workers * size * spec.waves() * detail::counter_bytes;
+    partial_bytes =
+        workers * size * spec.waves() * detail::slots_per_worker * detail::wave_sum_bytes(spec);
+  } else if (spec.reduction == Reduction::launch) {
+    dealt_tiles = k_tiles > 0 ? tiles : 0;
+    workers = dealt_tiles * parts;
+    partial_bytes = std::max(parts, int64_t{1}) * problem.batch * rows *
+                    detail::round_up(columns * spec.sum_bytes(), int64_t{detail::vector_bytes});
+  }
+  whole_tiles = tiles - dealt_tiles;
+
+  // Where occupancy is only an estimate, the hardware balances tiles better than a fixed round.
+  const bool one_tile_each = spec.reduction == Reduction::cluster ||
+                             (spec.instruction != detail::Instruction::wgmma && config.sms == 0);
+  clusters = std::max(whole_tiles, workers);
+  if (!one_tile_each) clusters = std::min(clusters, slots);
+}
+
+const char* Partition::why_not(const Config& config) const {
+  if (slots == 0) return "the chip, or sms, has no room for a cluster of this size";
+  if (config.sms > 0 && clusters > slots) return "reduction=cluster needs more SMs than sms allows";
+  constexpr int64_t most = (int64_t{1} << 31) - 1;
+  if (tiles * config.spec.cluster_size() > most) return "there are more than 2^31 tiles";
+  if (counter_bytes + partial_bytes > max_partial_sum_bytes) {
+    return "the partial sums would need more than 64 MB of workspace";
+  }
+  if (dealt_tiles * k_tiles * workers > 2 * most) return "K is too deep to deal out so finely";
+  if (config.stream_k > 0 &&
+      workers + 2 * dealt_tiles > dealt_tiles * int64_t{detail::counter_capacity - 1}) {
+    return "a tile can have at most 1000 parts";
+  }
+  return nullptr;
+}
+
+}  // namespace gemmloom

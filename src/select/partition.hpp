@@ -1,0 +1,41 @@
+// How a configuration cuts a problem into tiles and launches. The cost model and the plan share it.
+#pragma once
+
+#include <cstdint>
+
+#include "problem/problem.hpp"
+#include "select/chip.hpp"
+#include "select/config.hpp"
+
+namespace gemmloom {
+
+/// The most workspace that partial sums may take.
+constexpr std::int64_t max_partial_sum_bytes = 64'000'000;
+
+detail::Type kernel_type(DType dtype, Precision precision = Precision::exact);
+
+/// The kernel's operand on one side, as rows x K.
+Matrix kernel_operand(const Problem& problem, bool swap, detail::Side side);
+/// Whether the kernel must read a padded copy of that operand.
+bool needs_copy(const Problem& problem, const detail::Spec& spec, detail::Side side);
+
+/// Tiles here are whole clusters' tiles, and rows and columns are the kernel's.
+struct Partition {
+  std::int64_t rows = 0, columns = 0;
+  std::int64_t tiles_m = 0, tiles_n = 0, tiles = 0, k_tiles = 0;
+  std::int64_t slots = 0;      // clusters that run at once
+  std::int64_t last_wave = 0;  // its tiles
+  std::int64_t whole_tiles = 0, dealt_tiles = 0, workers = 0;
+  std::int64_t clusters = 0;  // to launch
+  std::int64_t counter_bytes = 0, partial_bytes = 0;
+
+  Partition(const Problem& problem, const Chip& chip, const Config& config);
+
+  /// Null if it can be launched.
+  [[nodiscard]] const char* why_not(const Config& config) const;
+};
+
+/// How many workgroups of a kernel share an SM.
+int workgroups_per_sm(const detail::Spec& spec, const Chip& chip);
+
+}  // namespace gemmloom

@@ -1,0 +1,48 @@
+// The built-in pipelines, by kind. The host asks each one's own header what it needs.
+#pragma once
+
+#include <string_view>
+
+#include "gemmloom/kernel/pipeline/async.hpp"
+#include "gemmloom/kernel/pipeline/compute.hpp"
+#include "gemmloom/kernel/pipeline/direct_b.hpp"
+#include "gemmloom/kernel/pipeline/memory.hpp"
+#include "gemmloom/kernel/pipeline/pingpong.hpp"
+#include "gemmloom/kernel/pipeline/specialized.hpp"
+#include "gemmloom/kernel/pipeline/wave_groups.hpp"
+#include "gemmloom/kernel/resources.hpp"
+
+namespace gemmloom {
+
+struct PipelineEntry {
+  std::string_view name;  // also its header's
+  std::string_view type;
+  detail::Needs (*needs)(const detail::Spec&);
+  const char* (*why_not)(const detail::Spec&);
+};
+
+template <class Pipeline>
+constexpr PipelineEntry entry_of(std::string_view name, std::string_view type) {
+  return {name, type, Pipeline::needs, detail::why_not<Pipeline>};
+}
+
+/// In the order of PipelineKind.
+inline constexpr PipelineEntry pipelines[] = {
+    entry_of<detail::SpecializedPipeline>("specialized", "SpecializedPipeline"),
+    entry_of<detail::MemoryPipeline>("memory", "MemoryPipeline"),
+    entry_of<detail::ComputePipeline>("compute", "ComputePipeline"),
+    entry_of<detail::PingpongPipeline>("pingpong", "PingpongPipeline"),
+    entry_of<detail::AsyncPipeline>("async", "AsyncPipeline"),
+    entry_of<detail::DirectBPipeline>("direct_b", "DirectBPipeline"),
+    entry_of<detail::WaveGroupsPipeline>("wave_groups", "WaveGroupsPipeline"),
+};
+
+inline const PipelineEntry& pipeline_of(const detail::Spec& spec) {
+  return pipelines[static_cast<int>(spec.pipeline)];
+}
+inline detail::Needs needs_of(const detail::Spec& spec) { return pipeline_of(spec).needs(spec); }
+inline int shared_bytes_of(const detail::Spec& spec) {
+  return detail::SharedPlan(spec, needs_of(spec)).bytes;
+}
+
+}  // namespace gemmloom

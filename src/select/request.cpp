@@ -1,0 +1,165 @@
+// Configurations as text, both ways, from one list of keys.
+#include "select/request.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <charconv>
+#include <vector>
+
+#include "gemmloom/gemmloom.hpp"
+#include "select/pipelines.hpp"
+
+namespace gemmloom {
+namespace {
+
+using detail::Instruction;
+
+std::vector<std::string_view> split(std::string_view text, char separator) {
+  std::vector<std::string_view> pieces;
+  for (std::size_t start = 0; start <= text.size();) {
+    const std::size_t end = std::min(text.find(separator, start), text.size());
+    std::string_view piece = text.substr(start, end - start);
+    while (piece.starts_with(' ')) piece.remove_prefix(1);
+    while (piece.ends_with(' ')) piece.remove_suffix(1);
+    pieces.push_back(piece);
+    start = end + 1;
+  }
+  return pieces;
+}
+
+/// A value that is one of some words, in the order of its enum.
+struct Words {
+  std::vector<std::string_view> words;
+
+  template <class T>
+  bool read(std::string_view text, T& value) const {
+    const auto found = std::ranges::find(words, text);
+    value = static_cast<T>(found - words.begin());
+    return found != words.end();
+  }
+  template <class T>
+  [[nodiscard]] std::string write(T value) const {
+    return std::string(words.at(static_cast<std::size_t>(value)));
+  }
+  [[nodiscard]] std::string expected() const { return fmt::format("{}", fmt::join(words, ", ")); }
+};
+
+/// A whole number, or several joined by x.
+struct Numbers {
+  int least, most;
+  std::string_view form = "a whole number";
+
+  bool read(std::string_view text, int& value) const {
+    const auto [end, error] = std::from_chars(text.begin(), text.end(), value);
+    return error == std::errc{} && end == text.end() && value >= least && value <= most;
+  }
+  template <std::size_t Count>
+  bool read(std::string_view text, std::array<int, Count>& values) const {
+    const std::vector<std::string_view> pieces = split(text, 'x');
+    auto next = values.begin();
+    return pieces.size() == Count && std::ranges::all_of(pieces, [&](std::string_view piece) {
+             return read(piece, *next++);
+           });
+  }
+  static std::string write(int value) { return std::to_string(value); }
+  template <std::size_t Count>
+  static std::string write(const std::array<int, Count>& values) {
+    return fmt::format("{}", fmt::join(values, "x"));
+  }
+  [[nodiscard]] std::string expected() const {
+    return fmt::format("{} from {} to {}", form, least, most);
+  }
+};
+
+template <class Visit>
+void for_each_key(Request& request, Visit visit) {
+  Words pipeline_names;
+  for (const PipelineEntry& entry : pipelines) pipeline_names.words.push_back(entry.name);
+  visit("pipeline", request.pipeline, pipeline_names);
+  visit("scheduler", request.scheduler, Words{{"intrawave", "interwave"}});
+  visit("consumers", request.alternate, Words{{"cooperative", "alternating"}});
+  visit("preshuffle", request.preshuffle, Words{{"0", "1"}});
+  visit("swap", request.swap, Words{{"0", "1"}});
+  visit("tile", request.tile, Numbers{1, 512, "MxNxK, each"});
+  visit("mma", request.mma, Numbers{1, 256, "MxNxK, each"});
+  visit("waves", request.waves, Numbers{1, 16, "MxN, each"});
+  visit("stages", request.stages, Numbers{1, 32});
+  visit("cluster", request.cluster, Numbers{1, 8, "MxN, each"});
+  visit("reduction", request.reduction, Words{{"none", "cluster", "workspace", "launch"}});
+  visit("split_k", request.split_k, Numbers{1, 1000});
+  visit("stream_k", request.stream_k, Numbers{0, 1000});
+  visit("store", request.store, Words{{"direct", "staged", "tma"}});
+  visit("band", request.band, Numbers{1, 4096});
+  visit("prefetch", request.prefetch, Numbers{0, 256});
+  visit("sms", request.sms, Numbers{1, 4096});
+  visit("experiment", request.experiment, Numbers{0, 4096});
+}
+
+void read_setting(Request& request, std::string_view setting) {
+  const std::vector<std::string_view> sides = split(setting, '=');
+  if (sides.size() != 2) throw Error(fmt::format("configuration: '{}' is not key=value", setting));
+  std::vector<std::string_view> keys;
+  for_each_key(request, [&](std::string_view key, auto& field, const auto& format) {
+    keys.push_back(key);
+    if (key != sides[0]) return;
+    if (field) throw Error(fmt::format("configuration: {} is given twice", key));
+    if (!format.read(sides[1], field.emplace())) {
+      throw Error(fmt::format("configuration: {} cannot be '{}': use {}", key, sides[1],
+                              format.expected()));
+    }
+  });
+  if (std::ranges::find(keys, sides[0]) == keys.end()) {
+    throw Error(
+        fmt::format("configuration: unknown key '{}': use {}", sides[0], fmt::join(keys, ", ")));
+  }
+}
+
+}  // namespace
+
+std::array<int, 3> instruction_shape(const detail::Spec& spec) {
+  const int k = 32 / bytes_of(spec.input);
+  if (spec.instruction == Instruction::wgmma) return {64, spec.tile_n, k};
+  return spec.instruction == Instruction::mma ? std::array{16, 8, k} : std::array{1, 1, 1};
+}
+
+Request parse_request(std::string_view text) {
+  Request request;
+  for (const std::string_view setting : split(text, ',')) {
+    if (!setting.empty()) read_setting(request, setting);
+  }
+  return request;
+}
+
+std::string to_string(const Config& config) {
+  const detail::Spec& spec = config.spec;
+  Request request;
+  request.pipeline = spec.pipeline;
+  if (spec.pipeline == detail::PipelineKind::specialized) {
+    request.alternate = spec.alternate;
+    request.cluster = {spec.cluster_m, spec.cluster_n};
+    request.prefetch = config.prefetch;
+  } else {
+    request.scheduler = spec.scheduler;
+  }
+  if (spec.pipeline == detail::PipelineKind::direct_b) request.preshuffle = spec.preshuffled;
+  request.swap = spec.swap;
+  request.tile = {spec.tile_m, spec.tile_n, spec.tile_k};
+  request.waves = {spec.waves_m, spec.waves_n};
+  request.stages = spec.stages;
+  request.reduction = spec.reduction;
+  if (config.split_k > 1) request.split_k = config.split_k;
+  if (config.stream_k > 0) request.stream_k = config.stream_k;
+  request.store = spec.store;
+  request.band = config.band;
+  if (config.sms > 0) request.sms = config.sms;
+  if (config.experiment > 0) request.experiment = config.experiment;
+
+  std::vector<std::string> settings;
+  for_each_key(request, [&](std::string_view key, const auto& field, const auto& format) {
+    if (field) settings.push_back(fmt::format("{}={}", key, format.write(*field)));
+  });
+  return fmt::format("{}", fmt::join(settings, ","));
+}
+
+}  // namespace gemmloom

@@ -1,0 +1,29 @@
+// The part of a configuration that a user has fixed.
+#pragma once
+
+#include <array>
+#include <optional>
+#include <string_view>
+
+#include "select/config.hpp"
+
+namespace gemmloom {
+
+struct Request {
+  std::optional<detail::PipelineKind> pipeline;
+  std::optional<detail::Scheduler> scheduler;
+  std::optional<std::array<int, 3>> tile, mma;
+  std::optional<std::array<int, 2>> waves, cluster;
+  std::optional<int> stages, split_k, stream_k, band, sms, prefetch, experiment;
+  std::optional<bool> alternate, swap, preshuffle;
+  std::optional<detail::Reduction> reduction;
+  std::optional<detail::Store> store;
+};
+
+/// Reads "key=value,...". Throws an Error that names a bad key or value, and the good ones.
+Request parse_request(std::string_view text);
+
+/// The shape of the matrix instruction, as the key `mma` gives it.
+std::array<int, 3> instruction_shape(const detail::Spec& spec);
+
+}  // namespace gemmloom
