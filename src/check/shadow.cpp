@@ -5,6 +5,8 @@ namespace {
 
 using detail::u64;
 
+constexpr std::size_t many_reads = 64;
+
 bool is_copy(Operation operation) {
   return operation == Operation::copy_async || operation == Operation::tensor_load ||
          operation == Operation::send;
@@ -44,6 +46,13 @@ void Shadow::read(Ticket ticket, Bytes bytes) {
     if (unwritten != 0 && bytes.workgroup != Bytes::global) {
       findings_.add(Hazard::unwritten_read, "shared memory is read before anything has written it",
                     {order_.event(ticket)});
+    }
+    // A write that must follow this read then follows those before it too.
+    if (cell.reads.size() >= many_reads && cell.reads.size() == cell.reads.capacity()) {
+      std::erase_if(cell.reads, [&](const Access& read) {
+        return (read.bytes & ~mask) == 0 && order_.precedes(read.ticket, ticket);
+      });
+      cell.reads.reserve(2 * cell.reads.size());
     }
     cell.reads.push_back({ticket, mask});
   });

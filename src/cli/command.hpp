@@ -67,6 +67,7 @@ void print_json(const Json& document);
 // Each is defined in the file of its name, and listed in main.cpp.
 std::unique_ptr<Command> make_run();
 std::unique_ptr<Command> make_bench();
+std::unique_ptr<Command> make_check();
 std::unique_ptr<Command> make_configs();
 
 }  // namespace gemmloom::cli

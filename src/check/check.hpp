@@ -1,0 +1,40 @@
+// Checks one configuration's kernel, at every count of K tiles.
+#pragma once
+
+#include <map>
+#include <span>
+#include <vector>
+
+#include "check/checker.hpp"
+#include "check/trials.hpp"
+#include "jit/source.hpp"
+#include "select/chip.hpp"
+
+namespace gemmloom::check {
+
+struct Subject {
+  Chip chip;
+  /// Gives only types and layouts.
+  Problem problem;
+  /// From the selector, for `problem`.
+  Config config;
+  KernelTree tree{};
+};
+
+struct Report {
+  struct Found {
+    Finding finding;
+    int k_tiles;  // the fewest that show it
+  };
+  std::vector<Found> findings;
+  /// Each barrier, wait and fence that ran. A barrier's number is how often a K tile passes it.
+  std::map<Statement, double> syncs;
+};
+
+/// Throws an Error if the kernel does not compile.
+Report check(const Subject& subject);
+
+/// Whether the kernel has no finding once these statements are taken out.
+bool is_clean_without(const Subject& subject, std::span<const Statement> removed);
+
+}  // namespace gemmloom::check

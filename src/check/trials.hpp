@@ -1,0 +1,28 @@
+// The small products that take a kernel down each of its paths.
+#pragma once
+
+#include <vector>
+
+#include "problem/problem.hpp"
+#include "select/config.hpp"
+
+namespace gemmloom::check {
+
+struct Trial {
+  Problem problem;
+  Config config;
+  /// The K tiles that all workgroups multiply between them.
+  std::int64_t total_k_tiles = 0;
+};
+
+/// The most K tiles worth trying: two laps of the stages, and then both halves of a double step.
+/// It is at least 6, so that the last counts cut a split tile into as many parts.
+constexpr int most_k_tiles(const detail::Spec& spec) {
+  return 2 * detail::greater(spec.stages, 2) + 2;
+}
+
+/// Products with the types and layouts of `like`, in which workgroups run `k_tiles` K tiles at a
+/// time. They keep `config`'s Spec, and so its kernel, and choose its launch values anew.
+std::vector<Trial> trials_of(const Problem& like, const Config& config, int k_tiles);
+
+}  // namespace gemmloom::check
