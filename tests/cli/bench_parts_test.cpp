@@ -1,0 +1,149 @@
+// Sheets, schedules, the form given to BLAS, summaries and the results file.
+#include <gmock/gmock.h>
+
+#include <nlohmann/json.hpp>
+
+#include "cli/blas_product.hpp"
+#include "cli/describe.hpp"
+#include "cli/summary.hpp"
+#include "support/files.hpp"
+
+namespace gemmloom::cli {
+namespace {
+
+using testing::ElementsAre;
+using testing::HasSubstr;
+using testing::ThrowsMessage;
+
+Sheet sheet_of(const std::string& text, const Fields& defaults = {}) {
+  TemporaryFolder folder;
+  return read_sheet(folder.add("s.csv", text), defaults);
+}
+
+TEST(Sheet, ReadsFilesAsPeopleSaveThem) {
+  for (const char* text : {
+           "name,m,n,k,dtype\nx,1,2,3,f16\n",
+           "\xEF\xBB\xBFname,m,n,k,dtype\r\nx,1,2,3,f16",
+           "name;m;n;k;dtype\rx;1;2;3;f16\r",
+           "name\tm\tn\tk\tdtype\nx\t1\t2\t3\tf16\n",
+           "M, N and K of a model\n\n Name , M , N , K , DType ,\n,,,\n\"x\", 1 ,\"2\",3,F16,\n\n",
+           ",k,n,m,dtype,name,notes\n0,3,2,1,f16,x,\"two\nlines, quoted\"\n",
+       }) {
+    const Sheet sheet = sheet_of(text);
+    ASSERT_EQ(sheet.rows.size(), 1) << text;
+    EXPECT_EQ(sheet.rows[0].name, "x");
+    EXPECT_EQ(sheet.rows[0].workload.problem, workload_of("m=1 n=2 k=3 dtype=f16").problem) << text;
+  }
+}
+
+TEST(Sheet, TakesFlagsAsDefaultsAndNamesIgnoredColumns) {
+  const Sheet sheet =
+      sheet_of("n,k,out-dtype,dtpye\n2,3,f32,f16\n4,5\n", fields_of("m=7 out_dtype=f16"));
+  EXPECT_EQ(sheet.rows.at(0).workload.problem, workload_of("m=7 n=2 k=3 out_dtype=f32").problem);
+  EXPECT_EQ(sheet.rows.at(1).workload.problem, workload_of("m=7 n=4 k=5 out_dtype=f16").problem);
+  EXPECT_THAT(sheet.ignored_columns, ElementsAre("dtpye"));
+}
+
+TEST(Sheet, NamesTheLineAndTheCause) {
+  const std::vector<std::pair<std::string, std::string>> cases = {
+      {"", "no line names the columns"},
+      {"m,n,k\n", "no rows"},
+      {"m,n,k,M\n1,2,3,4\n", "s.csv:1: there are two columns named m"},
+      {"m,n,k\r\n\r\n1,2\r\n", "s.csv:3: k is missing"},
+      {"m,n,k\n1,4,096,3\n", "s.csv:2: the row has 4 cells"},
+      {"m;n;k\n1;4.096;3\n", "s.csv:2: n must be a whole number"},
+      {"m;n;k;alpha\n1;2;3;0,5\n", "s.csv:2: alpha must be a finite number"},
+      {"name,m,n,k\n\"a\nb\",1,2,3\n\"c,1,2,3\n", "s.csv:4: a quote is never closed"},
+      {std::string("m\0,\0n\0", 6), "UTF-8"},
+  };
+  for (const auto& [text, message] : cases) {
+    EXPECT_THAT([&text = text] { sheet_of(text); }, ThrowsMessage<Error>(HasSubstr(message)));
+  }
+}
+
+TEST(Sheet, ReadsTheDenseBenchmark) {
+  EXPECT_EQ(read_sheet(GEMMLOOM_SOURCE_DIR "/bench/dense.csv").rows.size(), 86);
+}
+
+TEST(Fields, GiveStrides) {
+  const Problem problem =
+      workload_of("m=2 n=3 k=4 batch=5 layout=crc lda=8 broadcast=b d_offset=1").problem;
+  EXPECT_EQ(problem.a, (Layout{1, 8, 32, true}));
+  EXPECT_EQ(problem.b, (Layout{3, 1, 0, true}));
+  EXPECT_EQ(problem.d, (Layout{1, 2, 6, false}));
+}
+
+TEST(Timing, FollowsTheSizeOfTheProduct) {
+  const auto problem = [](const char* line) { return workload_of(line).problem; };
+  EXPECT_EQ(schedule_for(problem("m=129 n=4096 k=4096")).turn_ms, 250);
+  EXPECT_EQ(schedule_for(problem("m=128 n=8192 k=8192")).turn_ms, 8);
+  EXPECT_EQ(schedule_for(problem("m=1024 n=1024 k=1024")).turn_ms, 8);
+  EXPECT_EQ(sets_for(problem("m=16 n=4096 k=4096")), 6);
+  EXPECT_EQ(sets_for(problem("m=8192 n=8192 k=8192")), 1);
+  EXPECT_EQ(median({4, 1, 9, 2}), 3);
+  EXPECT_EQ(median({4, 1, 9}), 4);
+}
+
+/// Whether the product is swapped, then for A, B and D: transposed, rows, columns, leading.
+std::vector<std::int64_t> blas_form(const std::string& line) {
+  const BlasProduct product = blas_product(Fixture(open_device({}, true), workload_of(line)));
+  std::vector<std::int64_t> form = {product.swapped ? 1 : 0};
+  for (const auto& [view, transposed] : {product.a, product.b, product.d}) {
+    form.insert(form.end(), {transposed ? 1 : 0, view.rows, view.columns, view.column_stride});
+  }
+  return form;
+}
+
+TEST(BlasProduct, IsColumnMajor) {
+  EXPECT_THAT(blas_form("m=2 n=3 k=4 ldb=9"), ElementsAre(1, 1, 4, 3, 9, 0, 4, 2, 4, 0, 3, 2, 3));
+  EXPECT_THAT(blas_form("m=1 n=3 k=4"), ElementsAre(1, 1, 4, 3, 4, 0, 4, 1, 4, 0, 3, 1, 3));
+  EXPECT_THAT(blas_form("m=2 n=3 k=4 layout=crc"),
+              ElementsAre(0, 0, 2, 4, 2, 1, 3, 4, 3, 0, 2, 3, 2));
+  EXPECT_THROW(blas_form("m=2 n=3 k=4 a_row_stride=8 a_column_stride=2"), Error);
+}
+
+Result result_of(const std::string& group, double peer_us, bool baseline = false) {
+  return {{.group = group, .workload = workload_of("m=100 n=100 k=100")},
+          {{.verdict = Verdict{}, .microseconds = 100},
+           {.contender = {.label = "peer", .baseline = baseline}, .microseconds = peer_us}}};
+}
+
+TEST(Summary, GivesGeometricMeansAndCounts) {
+  const std::vector<GroupSummary> groups = summarize(
+      {result_of("a", 1600), result_of("b", 100.9), result_of("a", 50), result_of("a", 100)});
+  ASSERT_EQ(groups.size(), 2);
+  EXPECT_NEAR(groups[0].geometric_mean, 2, 1e-12);
+  EXPECT_THAT((std::array{groups[0].improved, groups[0].neutral, groups[0].regressed}),
+              ElementsAre(1, 1, 1));
+  EXPECT_EQ(groups[1].neutral, 1);
+  EXPECT_THAT(report({result_of("a", 50)}, open_device()), HasSubstr("0.500x"));
+}
+
+TEST(Summary, FindsWrongResultsAndRegressionsAgainstABaseline) {
+  EXPECT_FALSE(has_finding({result_of("a", 50)}));
+  EXPECT_FALSE(has_finding({result_of("a", 99.5, true)}));
+  EXPECT_TRUE(has_finding({result_of("a", 98, true)}));
+  Result wrong = result_of("a", 100);
+  wrong.outcomes[0].verdict = Verdict{"wrong"};
+  EXPECT_TRUE(has_finding({wrong}));
+}
+
+TEST(Results, ReadBackAsASheetWithTextAsText) {
+  Result result = result_of("a \"b\",\nc", 150);
+  result.row.name = "=1+1";
+  result.row.fields = fields_of("m=2 n=3 k=4 layout=rr lda=9 b_offset=1 beta=-0.5 dtype=f16");
+  result.row.workload = parse_workload(result.row.fields);
+  const Json records = records_of({result}, open_device());
+  EXPECT_EQ(records.at(0).at("speedup"), 1.5);
+
+  const std::string csv = to_csv(records);
+  EXPECT_TRUE(csv.starts_with("format_version,group,name,m,n,k,"));
+  const SheetRow row = sheet_of(csv).rows.at(0);
+  EXPECT_EQ(row.group, result.row.group);
+  EXPECT_EQ(row.name, "'=1+1");
+  EXPECT_EQ(row.workload.problem, result.row.workload.problem);
+  EXPECT_EQ(row.workload.beta, -0.5);
+}
+
+}  // namespace
+}  // namespace gemmloom::cli

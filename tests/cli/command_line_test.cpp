@@ -1,0 +1,161 @@
+// The command, as a user runs it.
+#include <gmock/gmock.h>
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+#include <sstream>
+
+#include "support/files.hpp"
+#include "support/process.hpp"
+
+namespace gemmloom {
+namespace {
+
+using nlohmann::json;
+using testing::HasSubstr;
+using testing::Not;
+
+class CommandLine : public testing::Test {
+ protected:
+  struct Reply {
+    int status;
+    std::string out, err;
+  };
+
+  /// Runs in the test's folder. `line` is split at spaces.
+  Reply gemmloom(const std::string& line) {
+    std::vector<std::string> arguments = {"-c", R"(cd "$0" && exec "$@" 2>stderr)", folder_.path(),
+                                          GEMMLOOM_COMMAND};
+    std::istringstream words(line);
+    for (std::string word; words >> word;) arguments.push_back(word);
+    const ProgramResult result = run_program("/bin/sh", arguments);
+    return {result.status, result.output, read("stderr")};
+  }
+
+  json document(const std::string& line) {
+    const Reply reply = gemmloom(line + " --json");
+    EXPECT_EQ(reply.status, 0) << reply.err;
+    return json::parse(reply.out);
+  }
+
+  void expect_refusal(const std::string& line, const std::string& cause) {
+    const Reply reply = gemmloom(line);
+    EXPECT_EQ(reply.status, 2) << line;
+    EXPECT_EQ(reply.out, "") << line;
+    EXPECT_THAT(reply.err, HasSubstr(cause)) << line;
+    EXPECT_EQ(std::ranges::count(reply.err, '\n'), 1) << reply.err;
+  }
+
+  void write(const std::string& name, const std::string& text) { folder_.add(name, text); }
+  std::string read(const std::string& name) { return read_file(folder_.path() / name, 1 << 20); }
+
+  /// A kernel folder in which one header has `before` replaced by `after`.
+  void write_edited_tree(const std::string& header, const std::string& before,
+                         const std::string& after) {
+    std::string text = read_file(GEMMLOOM_SOURCE_DIR "/include/gemmloom/kernel/" + header, 1 << 20);
+    write("tree/" + header, text.replace(text.find(before), before.size(), after));
+  }
+
+ private:
+  TemporaryFolder folder_;
+};
+
+TEST_F(CommandLine, RunVerifiesOnTheEmulatorAndClaimsNoSpeed) {
+  const Reply reply = gemmloom("run --emulate");
+  EXPECT_EQ(reply.status, 0) << reply.err;
+  EXPECT_THAT(reply.out, HasSubstr("512x512x512 bf16"));
+  EXPECT_THAT(reply.out, HasSubstr("emulated"));
+  EXPECT_THAT(reply.out, HasSubstr("verified  exactly"));
+  EXPECT_THAT(reply.out, Not(HasSubstr("TFLOPS")));
+}
+
+TEST_F(CommandLine, RunTakesEveryFlagOfAProduct) {
+  const json record = document(
+      "run -m 33 -n 17 -k 70 --batch 2 --dtype f16 --out-dtype f32 --layout crc --lda 40 --ldb 19 "
+      "--ldd 35 --alpha -0.5 --beta 2 --broadcast b --verify cpu");
+  EXPECT_EQ(record.at("verified"), true);
+  EXPECT_EQ(record.at("alpha"), -0.5);
+  EXPECT_EQ(record.at("time_us").is_null(), record.at("emulated"));
+}
+
+TEST_F(CommandLine, RunSaysWhenItDidNotVerify) {
+  EXPECT_TRUE(document("run -m 8 -n 8 -k 8 --verify none").at("verified").is_null());
+}
+
+TEST_F(CommandLine, ConfigsListsWhatConfigTakes) {
+  const std::string product = " -m 8 -n 8 -k 8 --chip h100";
+  const std::string lines = gemmloom("configs" + product).out;
+  const json configs = document("configs" + product).at("configs");
+  ASSERT_GT(configs.size(), 1);
+  EXPECT_EQ(std::ranges::count(lines, '\n'), configs.size());
+  const std::string last = configs.back();
+  EXPECT_EQ(document("run --config " + last + product).at("config"), last);
+}
+
+TEST_F(CommandLine, BadInputGetsOneMessage) {
+  expect_refusal("", "name a command");
+  expect_refusal("walk", "walk");
+  expect_refusal("run --fast", "--fast");
+  expect_refusal("run -m -1", "m must be a whole number");
+  expect_refusal("run -k 99999999999999999999", "k is too large");
+  expect_refusal("run -m 9223372036854775807", "too large");
+  expect_refusal("run -m 3000000000 -n 1 -k 1", "3000000000");
+  expect_refusal("run -k 64 --lda 63", "lda is 63, but must be at least 64");
+  expect_refusal("run --dtype fp17", "fp17");
+  expect_refusal("run --layout rx", "layout");
+  expect_refusal("run --precision fast", "tf32");
+  expect_refusal("run --alpha nan", "alpha");
+  expect_refusal("run --beta 1e300", "beta");
+  expect_refusal("run --chip z80", "h100");
+  expect_refusal("run --config colour=red", "colour");
+  expect_refusal("run --verify maybe", "--verify");
+  expect_refusal("run --emulate --verify gpu", "--verify cpu");
+  expect_refusal("run --rounds 0", "--rounds");
+  expect_refusal("run --kernel-dir nowhere", "nowhere");
+  expect_refusal("run --source nothing.hpp", "nothing.hpp");
+  expect_refusal("run --emulate -m 100000 -n 100000 -k 100000", "--emulator-limit");
+  expect_refusal("run --emulate -m 64 -n 64 -k 64 --emulator-limit 1000", "--emulator-limit");
+  expect_refusal("run --emulate -m 10000000 -n 10000000 -k 0", "too little host memory");
+  EXPECT_THAT(json::parse(gemmloom("run --json --fast").out).at("error"), HasSubstr("--fast"));
+}
+
+TEST_F(CommandLine, TooLittleMemoryIsBadInputOnAnyDevice) {
+  expect_refusal("run -m 1000000 -n 1000000 -k 1 --emulator-limit 1000000000000", "memory");
+}
+
+TEST_F(CommandLine, BenchVerifiesEachRowTypeAndPeer) {
+  write("s.csv", "group,m,n,k,dtype\none,8,8,8,\none,8,8,16,f16\ntwo,9,9,9,\n");
+  const json results =
+      document("bench s.csv --group one --dtype bf16,f16 --against pipeline=memory -o out.csv")
+          .at("results");
+  ASSERT_EQ(results.size(), 3);
+  for (const json& record : results) {
+    EXPECT_EQ(record.at("verified"), true);
+    EXPECT_EQ(record.at("peer_verified"), true);
+    EXPECT_THAT(record.at("peer_config"), HasSubstr("pipeline=memory"));
+    EXPECT_EQ(record.at("speedup").is_null(), record.at("emulated"));
+  }
+  EXPECT_EQ(std::ranges::count(read("out.csv"), '\n'), 4);
+}
+
+TEST_F(CommandLine, BenchLeavesFilesAloneOnBadInput) {
+  const std::string sheet = "group,m,n,k\none,8,8,8\n";
+  write("s.csv", sheet);
+  write("bad.csv", sheet + "one,8,x,8\n");
+  write("big.csv", sheet + "one,8192,8192,8192\n");
+  write("out.csv", "precious");
+  expect_refusal("bench bad.csv -o out.csv", "bad.csv:3: n must be");
+  expect_refusal("bench big.csv -o out.csv --emulate", "big.csv:3");
+  expect_refusal("bench absent.csv -o out.csv", "absent.csv");
+  expect_refusal("bench s.csv -o out.csv --group two", "only 'one'");
+  expect_refusal("bench s.csv -o out.csv --against mkl", "cublas-best");
+  expect_refusal("bench s.csv -o out.csv --against colour=red", "colour");
+  expect_refusal("bench s.csv -o out.csv --against-kernel-dir nowhere", "--against-kernel-dir");
+  expect_refusal("bench s.csv -o nowhere/out.csv", "folder");
+  expect_refusal("bench s.csv -o ./s.csv", "it is the sheet");
+  EXPECT_EQ(read("out.csv"), "precious");
+  EXPECT_EQ(read("s.csv"), sheet);
+}
+
+}  // namespace
+}  // namespace gemmloom

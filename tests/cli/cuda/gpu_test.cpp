@@ -1,0 +1,58 @@
+// The parts of the command line that need NVRTC or a GPU.
+#include <gtest/gtest.h>
+
+#include "cli/cublas.hpp"
+#include "cli/describe.hpp"
+#include "cli/timing.hpp"
+#include "cli/verify/verify.hpp"
+#include "cli/verify/workbench.hpp"
+#include "jit/compile.hpp"
+
+namespace gemmloom::cli {
+namespace {
+
+TEST(GpuKernels, CompileForEveryType) {
+  if (!jit::nvrtc_available()) GTEST_SKIP() << "no NVRTC";
+  for (const DType dtype : {DType::bf16, DType::f16, DType::f32, DType::f64}) {
+    for (const KernelSource& source : gpu_workbench_sources(format_of(dtype))) {
+      const std::string image = jit::compile_for_gpu(source, find_chip("h100")).image;
+      EXPECT_NE(image.find(".text." + source.name), std::string::npos);
+    }
+  }
+}
+
+class Cublas : public testing::Test {
+  void SetUp() override {
+    if (open_device().emulated() || !cublas_available()) GTEST_SKIP() << "no GPU with cuBLAS";
+  }
+};
+
+TEST_F(Cublas, ComputesTheProductThatWeDescribe) {
+  for (const std::string variety :
+       {"layout=rc", "layout=crc dtype=f16 out_dtype=f32", "layout=rr dtype=f64 alpha=2 beta=0.5",
+        "layout=cc dtype=f32 precision=tf32", "dtype=f32 batch=3 broadcast=b", "m=1", "n=1",
+        "a_offset=1 ldb=77 ldd=51"}) {
+    const Fixture fixture(open_device(), workload_of("m=40 n=48 k=72 " + variety));
+    const Call call = cublas_calls(fixture, 1).front();
+    const Multiply multiply = [&](const Operands& operands) { call(operands, nullptr); };
+    EXPECT_EQ(verify_pass(fixture, multiply, Pass::peer).failure, "") << variety;
+  }
+}
+
+TEST_F(Cublas, IsTimedOnEverySet) {
+  const Fixture fixture(open_device(), workload_of("m=64 n=64 k=64"), 3);
+  prepare(fixture, Pass::random);
+  fixture.replicate();
+  const Call call = cublas_calls(fixture, 1).front();
+  const std::vector<Side> sides(
+      2, [&](int set, void* stream) { call(fixture.operands(set), stream); });
+  EXPECT_EQ(time_sides(fixture, sides, {.turn_ms = 1, .rounds = 2}).size(), 2);
+  for (int set = 0; set < fixture.sets(); ++set) {
+    std::uint16_t first = 0;
+    fixture.device().copy(&first, fixture.operands(set).d, sizeof first);
+    EXPECT_FALSE(std::isnan(plain::from_bf16(first))) << set;
+  }
+}
+
+}  // namespace
+}  // namespace gemmloom::cli

@@ -1,0 +1,105 @@
+// Runs the text of verification's GPU kernels on the CPU, with a thread for each of the GPU's.
+#include <gtest/gtest.h>
+
+#include <barrier>
+#include <thread>
+
+#include "cli/describe.hpp"
+#include "cli/host_product.hpp"
+#include "cli/verify/tiles.hpp"
+#include "cli/verify/tolerance.hpp"
+
+namespace {
+
+struct Dimensions {
+  unsigned x = 0;
+};
+// NOLINTBEGIN: CUDA's names
+thread_local Dimensions threadIdx, blockIdx, gridDim;
+std::barrier<> block_barrier(gemmloom::cli::plain::block_threads);
+void __syncthreads() { block_barrier.arrive_and_wait(); }
+#define __shared__ static
+// NOLINTEND
+
+}  // namespace
+
+#include "cli/verify/gpu_kernels.hpp"
+
+namespace gemmloom::cli {
+namespace {
+
+using plain::Format;
+using plain::Tally;
+
+/// Blocks run one after another, so that they can share the static "shared" memory.
+template <class Task>
+Tally launch(void (*kernel)(const Task&, Tally*), const Task& task) {
+  constexpr unsigned blocks = 3;
+  std::vector<Tally> tallies(blocks);
+  std::vector<std::jthread> threads;
+  for (unsigned thread = 0; thread < plain::block_threads; ++thread) {
+    threads.emplace_back([&, thread] {
+      threadIdx.x = thread;
+      gridDim.x = blocks;
+      for (blockIdx.x = 0; blockIdx.x < blocks; ++blockIdx.x) {
+        kernel(task, tallies.data());
+        __syncthreads();
+      }
+    });
+  }
+  threads.clear();
+  return sum_of(tallies);
+}
+
+template <Format Input>
+void expect_agreement_with_the_cpu(const std::string& line) {
+  SCOPED_TRACE(line);
+  const Fixture fixture(open_device({}, true), workload_of(line));
+  const Workload& workload = fixture.workload();
+  const auto matrix = [&](Role role) { return matrix_of(fixture.view(role)); };
+  for (const Pass pass : {Pass::exact, Pass::random}) {
+    prepare(fixture, pass);
+    HostProduct{}.on(fixture)(fixture.operands());
+    const plain::Matrix d = matrix(Role::d);
+    d.store(d.offset(d.batch - 1, d.rows - 1, d.columns - 1), 1e4);
+    d.store(d.offset(d.batch - 1, d.rows - 1, 1), 1e4);
+
+    const plain::Comparison task{matrix(Role::a),
+                                 matrix(Role::b),
+                                 matrix(Role::c),
+                                 d,
+                                 workload.alpha,
+                                 workload.beta,
+                                 tolerance_for(workload, pass)};
+    const Tally tally = launch(plain::compare_kernel<Input>, task);
+    EXPECT_EQ(tally.wrong, 2);
+    EXPECT_EQ(tally.index, d.count() - d.columns + 1);
+    EXPECT_LE(tally.excess, tally.allowed);
+    EXPECT_NEAR(tally.reference / cpu_workbench()->compare(task).reference, 1, 1e-6);
+  }
+}
+
+TEST(GpuKernelsOnCpu, ComparisonAgreesWithTheCpuReference) {
+  expect_agreement_with_the_cpu<Format::bf16>("m=130 n=131 k=19 batch=2 broadcast=b beta=2");
+  expect_agreement_with_the_cpu<Format::f16>("m=9 n=129 k=290 dtype=f16 layout=crc lda=11");
+  expect_agreement_with_the_cpu<Format::f32>("m=70 n=5 k=33 dtype=f32 layout=rr a_offset=1");
+  expect_agreement_with_the_cpu<Format::f64>("m=129 n=70 k=11 dtype=f64 layout=cc alpha=-2");
+  expect_agreement_with_the_cpu<Format::bf16>("m=3 n=4 k=0 beta=1");
+}
+
+TEST(GpuKernelsOnCpu, FillingAndScanningAgreeWithTheCpu) {
+  std::vector<plain::Word> ours(2000, plain::poison_word);
+  std::vector<plain::Word> theirs = ours;
+  plain::Filling filling{{&ours[7], Format::f64, 2, 20, 30, 900, 40, 1}, plain::Data::normal, 5};
+  launch(plain::fill_kernel, filling);
+  filling.matrix.first = &theirs[7];
+  cpu_workbench()->fill(filling);
+  EXPECT_EQ(ours, theirs);
+
+  const Tally tally = launch(plain::scan_kernel, plain::Scan{ours.data(), 2000});
+  EXPECT_EQ(tally.wrong, 2 * 20 * 30);
+  EXPECT_EQ(tally.index, 7);
+}
+
+}  // namespace
+}  // namespace gemmloom::cli

@@ -1,0 +1,88 @@
+// A product computed on the host with the arithmetic of a GPU, and with faults on request.
+#pragma once
+
+#include <cmath>
+#include <functional>
+#include <vector>
+
+#include "cli/verify/verify.hpp"
+#include "cli/verify/workbench.hpp"
+
+namespace gemmloom::cli {
+
+struct HostProduct {
+  /// These K are left out.
+  std::int64_t skip_from = 0, skip_count = 0;
+  /// Every sum is multiplied by this.
+  double distortion = 1;
+  /// f32 inputs lose their low 13 bits, whatever the problem asks for.
+  bool force_tf32 = false;
+  /// Called last, on D in host memory.
+  std::function<void(const plain::Matrix&)> tamper = [](const plain::Matrix& /*d*/) {};
+
+  /// Works on any device, through copies of the fixture's buffers.
+  [[nodiscard]] Multiply on(const Fixture& fixture) const {
+    return [*this, &fixture](const Operands& operands) {
+      const Copy a(fixture, Role::a);
+      const Copy b(fixture, Role::b);
+      const Copy c(fixture, operands.c == operands.d ? Role::d : Role::c);
+      const Copy d(fixture, Role::d);
+      compute(fixture.workload(), a.matrix, b.matrix, c.matrix, d.matrix);
+      tamper(d.matrix);
+      fixture.device().copy(fixture.buffer(Role::d).data(), d.bytes.data(), d.bytes.size());
+    };
+  }
+
+ private:
+  struct Copy {
+    Copy(const Fixture& fixture, Role role)
+        : bytes(fixture.buffer(role).size()), matrix(matrix_of(fixture.view(role))) {
+      if (bytes.empty()) return;
+      const std::byte* source = fixture.buffer(role).data();
+      fixture.device().copy(bytes.data(), source, bytes.size());
+      matrix.first = bytes.data() + (static_cast<std::byte*>(matrix.first) - source);
+    }
+    std::vector<std::byte> bytes;
+    plain::Matrix matrix;
+  };
+
+  static double truncated(double value, int fraction_bits) {
+    const auto bits = plain::same_bits<plain::Word>(value);
+    return plain::same_bits<double>(bits & ~plain::Word{0} << (52 - fraction_bits));
+  }
+
+  /// Tensor cores add a few exact products at a time, and truncate. Other units round each one.
+  [[nodiscard]] double sum(const Problem& problem, const std::function<double(plain::Index)>& a,
+                           const std::function<double(plain::Index)>& b) const {
+    const bool tf32 = force_tf32 || arithmetic_name(problem) == "tf32";
+    const int step = tf32 ? 8 : element_bytes(problem.input) == 2 ? 16 : 0;
+    double total = 0;
+    for (plain::Index k = 0; k < problem.k; ++k) {
+      if (k >= skip_from && k < skip_from + skip_count) continue;
+      total += tf32 ? truncated(a(k), 10) * truncated(b(k), 10) : a(k) * b(k);
+      if (step == 0 && problem.input == DType::f32) total = static_cast<float>(total);
+      if (step != 0 && (k + 1) % step == 0) total = truncated(total, 23);
+    }
+    return (step != 0 ? truncated(total, 23) : total) * distortion;
+  }
+
+  void compute(const Workload& workload, const plain::Matrix& a, const plain::Matrix& b,
+               const plain::Matrix& c, const plain::Matrix& d) const {
+    const auto rounded = [&](double value) {
+      return workload.problem.input == DType::f64 ? value : static_cast<float>(value);
+    };
+    for (plain::Index i = 0; i < d.count(); ++i) {
+      const plain::Index matrix = i / d.columns / d.rows;
+      const plain::Index row = i / d.columns % d.rows;
+      const plain::Index column = i % d.columns;
+      const double total = sum(
+          workload.problem, [&](plain::Index k) { return a.load(a.offset(matrix, row, k)); },
+          [&](plain::Index k) { return b.load(b.offset(matrix, k, column)); });
+      const double addend = workload.problem.reads_c ? c.load(c.offset(matrix, row, column)) : 0;
+      d.store(d.offset(matrix, row, column), rounded(rounded(rounded(workload.alpha) * total) +
+                                                     rounded(rounded(workload.beta) * addend)));
+    }
+  }
+};
+
+}  // namespace gemmloom::cli

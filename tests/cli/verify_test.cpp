@@ -1,0 +1,175 @@
+// Verification must pass every right product, and fail every wrong one.
+#include <fmt/core.h>
+#include <gmock/gmock.h>
+
+#include <limits>
+#include <random>
+
+#include "cli/describe.hpp"
+#include "cli/host_product.hpp"
+
+namespace gemmloom::cli {
+namespace {
+
+using plain::Format;
+using plain::Matrix;
+using testing::HasSubstr;
+
+std::string failure_of(const std::string& workload, const HostProduct& product, Pass pass) {
+  const Fixture fixture(open_device(), workload_of(workload));
+  return verify_pass(fixture, product.on(fixture), pass).failure;
+}
+
+void expect_passes(const Workload& workload, Reference reference = Reference::device) {
+  const Fixture fixture(open_device(), workload);
+  EXPECT_EQ(verify(fixture, HostProduct{}.on(fixture), reference).failure, "");
+}
+
+TEST(Elements, RoundToNearestEvenWithinTheRange) {
+  constexpr double infinity = std::numeric_limits<double>::infinity();
+  EXPECT_EQ(plain::round_to(Format::bf16, 257), 256);
+  EXPECT_EQ(plain::round_to(Format::bf16, 259), 260);
+  EXPECT_EQ(plain::round_to(Format::f16, 65519.9), 65504);
+  EXPECT_EQ(plain::round_to(Format::f16, -65520), -infinity);
+  EXPECT_EQ(plain::round_to(Format::f16, 0x1p-25), 0);
+  EXPECT_EQ(plain::round_to(Format::f16, 0x3p-25), 0x1p-23);
+  EXPECT_EQ(plain::round_to(Format::f32, 0.1), 0.1F);
+  EXPECT_EQ(plain::round_to(Format::f32, 0), 0);
+  EXPECT_EQ(plain::from_f16(0x3c00), 1);
+  EXPECT_EQ(plain::from_f16(0x8001), -0x1p-24);
+  EXPECT_EQ(plain::from_bf16(0xc040), -3);
+}
+
+TEST(Elements, EverySixteenBitNumberIsStoredAsItWasLoaded) {
+  for (const Format format : {Format::bf16, Format::f16}) {
+    for (unsigned bits = 0; bits < 0x10000; ++bits) {
+      std::array<unsigned short, 2> memory = {static_cast<unsigned short>(bits), 0};
+      const Matrix matrix{memory.data(), format};
+      if (std::isnan(matrix.load(0))) continue;
+      matrix.store(1, matrix.load(0));
+      ASSERT_EQ(memory[1], bits);
+    }
+  }
+}
+
+TEST(Verify, PassesRightProductsAtTheEdgesOfItsTolerances) {
+  for (const char* line : {
+           "m=8 n=8 k=131072",
+           "m=8 n=8 k=131072 out_dtype=f32",
+           "m=1 n=1 k=131072 dtype=f16 out_dtype=f32",
+           "m=4 n=4 k=131072 dtype=f32",
+           "m=4 n=4 k=131072 dtype=f32 precision=tf32",
+           "m=4 n=4 k=131072 dtype=f64",
+           "m=1 n=1 k=1",
+           "m=1 n=1 k=7 batch=20000 out_dtype=f32 alpha=0.3 beta=-0.7",
+           "m=1 n=1 k=2 batch=20000 dtype=f32 precision=tf32",
+           "m=1 n=1 k=300 batch=500 dtype=f32 a_batch_stride=0 b_batch_stride=0",
+           "m=300 n=300 k=3 dtype=f32 precision=tf32",
+           "m=40 n=40 k=64 dtype=f16 alpha=8000",  // a third of the outputs overflow
+           "m=40 n=40 k=64 dtype=f16 alpha=1e-7",  // subnormal outputs
+           "m=40 n=40 k=64 dtype=f64 alpha=0.1 beta=1e20",
+           "m=5 n=5 k=9000 dtype=f32 a_column_stride=0 b_row_stride=0",
+           "m=5 n=7 k=0 beta=2",
+           "m=0 n=7 k=3",
+           "m=5 n=7 k=3 batch=0",
+       }) {
+    SCOPED_TRACE(line);
+    expect_passes(workload_of(line));
+  }
+}
+
+TEST(Verify, PassesRightProductsOfAnyLayout) {
+  std::mt19937 random(1);
+  const auto pick = [&](auto... choices) {
+    return std::array{choices...}[random() % sizeof...(choices)];
+  };
+  for (int trial = 0; trial < 200; ++trial) {
+    std::string line;
+    for (const char* extent : {"m", "n", "k"})
+      line += fmt::format("{}={} ", extent, pick(1, 2, 7, 33));
+    for (const char matrix : {'a', 'b', 'c', 'd'}) {
+      line += fmt::format("{}_offset={} ", matrix, pick(0, 1, 8));
+    }
+    line += fmt::format("batch={} layout={} {} {} ", pick(1, 3), pick("rc", "crc", "rrc", "cc"),
+                        pick("", "lda=40 ldb=35 ldd=37"), pick("", "broadcast=a", "broadcast=b"));
+    line +=
+        fmt::format("alpha={} beta={} dtype={}", pick(1.0, -0.5, 0.3), pick(0.0, 1.0, 0.7),
+                    pick("bf16", "f16", "f16 out_dtype=f32", "f32", "f32 precision=tf32", "f64"));
+    SCOPED_TRACE(line);
+    Workload workload = workload_of(line);
+    workload.c_is_d = pick(false, true);
+    workload.place(workload.offsets);
+    expect_passes(workload, pick(Reference::device, Reference::cpu));
+  }
+}
+
+TEST(Verify, ReportsTheErrorOfRoundingToBf16) {
+  const Fixture fixture(open_device(), workload_of("m=130 n=130 k=64"));
+  EXPECT_NEAR(verify(fixture, HostProduct{}.on(fixture)).relative_error, 1.66e-3, 0.05e-3);
+}
+
+TEST(Verify, BothPassesFailOneDroppedKTileOfADeepProduct) {
+  for (const std::string type :
+       {"bf16", "f16", "bf16 out_dtype=f32", "f32 precision=tf32", "f64"}) {
+    for (const Pass pass : {Pass::exact, Pass::random}) {
+      const int tile = type.starts_with("f64") ? 8 : 32;
+      EXPECT_NE(failure_of("m=6 n=6 k=131072 dtype=" + type,
+                           {.skip_from = 65536, .skip_count = tile}, pass),
+                "")
+          << type;
+    }
+  }
+}
+
+TEST(Verify, NamesOneWrongElement) {
+  const HostProduct product{.tamper = [](const Matrix& d) {
+    d.store(d.offset(1, 129, 2), d.load(d.offset(1, 129, 2)) * 1.02);
+  }};
+  for (const Pass pass : {Pass::exact, Pass::random}) {
+    EXPECT_THAT(
+        failure_of("m=130 n=5 k=9 batch=2 layout=rcc", product, pass),
+        HasSubstr("1 of 1300 elements are wrong; the first, at row 129, column 2 of matrix 1"));
+  }
+}
+
+TEST(Verify, FailsAnElementThatWasNeverWritten) {
+  const HostProduct product{.tamper = [](const Matrix& d) { d.store_poison(3); }};
+  EXPECT_THAT(failure_of("m=4 n=4 k=4", product, Pass::exact), HasSubstr("nan"));
+}
+
+TEST(Verify, FailsAnErrorThatOnlyTheNormShows) {
+  EXPECT_THAT(failure_of("m=64 n=64 k=4096 out_dtype=f32", {.distortion = 1 - 2e-5}, Pass::random),
+              HasSubstr("norm"));
+}
+
+TEST(Verify, FailsTf32WhereExactWasAskedFor) {
+  EXPECT_NE(failure_of("m=8 n=8 k=512 dtype=f32", {.force_tf32 = true}, Pass::random), "");
+}
+
+TEST(Verify, FailsWritesInGapsAndGuards) {
+  for (const int offset : {-1, 5, 3 * 8 + 5}) {
+    const HostProduct product{.tamper = [=](const Matrix& d) { d.store(offset, 0); }};
+    EXPECT_THAT(failure_of("m=4 n=5 k=3 ldd=8", product, Pass::exact), HasSubstr("outside"));
+  }
+}
+
+TEST(Verify, FailsAProductThatThrows) {
+  const HostProduct product{.tamper = [](const Matrix& /*d*/) { throw Error("out of bounds"); }};
+  EXPECT_THAT(failure_of("m=1 n=1 k=1", product, Pass::exact), HasSubstr("out of bounds"));
+}
+
+TEST(Fixture, KeepsGapsPoisonedAndCopiesEverySet) {
+  const Fixture fixture(open_device(), workload_of("m=2 n=1 k=3 lda=4 a_offset=1 dtype=f32"), 5);
+  prepare(fixture, Pass::exact);
+  fixture.replicate();
+  for (int set = 0; set < fixture.sets(); ++set) {
+    const auto* first = static_cast<const float*>(fixture.operands(set).a);
+    EXPECT_EQ(reinterpret_cast<std::uintptr_t>(first) % 256, 4);
+    std::array<float, 9> around{};
+    fixture.device().copy(around.data(), first - 1, sizeof around);
+    for (int i = 0; i < 9; ++i) EXPECT_EQ(std::isnan(around.at(i)), i % 4 == 0) << set << " " << i;
+  }
+}
+
+}  // namespace
+}  // namespace gemmloom::cli
