@@ -68,6 +68,16 @@ Side enter_ours(Outcome& entry, const Config& config, const Fixture& fixture,
   };
 }
 
+/// After a kernel faults, every call on its GPU fails.
+bool still_works(Device& device) {
+  try {
+    device.synchronize();
+    return true;
+  } catch (const Error&) {
+    return false;
+  }
+}
+
 bool differs_from_baseline(const std::vector<Outcome>& outcomes) {
   return std::ranges::any_of(outcomes, [&](const Outcome& peer) {
     return peer.contender.baseline &&
@@ -147,12 +157,12 @@ std::vector<Outcome> Contest::hold(const Method& method) const {
     const Side side = entry.config ? enter_ours(entry, *entry.config, fixture, method)
                       : timed      ? enter_cublas(entry, fixture, method)
                                    : Side{};
-    if (outcomes.front().wrong()) return outcomes;
+    if (entry.wrong() && !still_works(*device_)) return outcomes;
     if (!side || entry.wrong()) continue;
     runners.push_back(&entry);
     sides.push_back(side);
   }
-  if (!timed) return outcomes;
+  if (!timed || outcomes.front().wrong()) return outcomes;
 
   Schedule schedule = schedule_for(problem);
   schedule.rounds = method.rounds.value_or(schedule.rounds);

@@ -129,11 +129,10 @@ Workload parse_workload(const Fields& fields) {
   const View a = with_strides(shape(input, m, k), fields, 'a', layout[0], "lda");
   const View b = with_strides(shape(input, k, n), fields, 'b', layout[1], "ldb");
   const View d = with_strides(shape(output, m, n), fields, 'd', layout[2], "ldd");
-  const Options options{
-      .alpha = factor(fields, "alpha", "1"),
-      .beta = factor(fields, "beta", "0"),
-      .c = with_strides(shape(output, m, n), fields, 'c', layout[2], "ldd"),
-      .precision = precision == "tf32" && input == DType::f32 ? Precision::tf32 : Precision::exact};
+  const Options options{.alpha = factor(fields, "alpha", "1"),
+                        .beta = factor(fields, "beta", "0"),
+                        .c = with_strides(shape(output, m, n), fields, 'c', layout[2], "ldd"),
+                        .precision = precision == "tf32" ? Precision::tf32 : Precision::exact};
 
   Workload workload{describe(a, b, d, options), options.alpha, options.beta};
   workload.place({offset(fields, "a_offset"), offset(fields, "b_offset"),

@@ -52,7 +52,6 @@ Fixture::Fixture(Device& device, const Workload& workload, int sets)
                lay_out(p.output, p.m, p.n, p.d, offsets.d, spans.d)};
 
   if (device.emulated()) require_host_memory(total_bytes);
-  if (total_bytes > 0x1p60) throw Error("too little memory: the operands exceed any device's");
   for (Matrix& matrix : matrices_) matrix.memory = allocate_poisoned(device, matrix.pitch * sets);
 }
 

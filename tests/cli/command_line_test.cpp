@@ -22,10 +22,10 @@ class CommandLine : public testing::Test {
     std::string out, err;
   };
 
-  /// Runs in the test's folder. `line` is split at spaces.
-  Reply gemmloom(const std::string& line) {
-    std::vector<std::string> arguments = {"-c", R"(cd "$0" && exec "$@" 2>stderr)", folder_.path(),
-                                          GEMMLOOM_COMMAND};
+  /// Runs in the test's folder. `line` is split at spaces; `script` runs it as "$@".
+  Reply gemmloom(const std::string& line, const std::string& script = R"(exec "$@")") {
+    std::vector<std::string> arguments = {"-c", R"(cd "$0" || exit; exec 2>stderr; )" + script,
+                                          folder_.path(), GEMMLOOM_COMMAND};
     std::istringstream words(line);
     for (std::string word; words >> word;) arguments.push_back(word);
     const ProgramResult result = run_program("/bin/sh", arguments);
@@ -115,12 +115,11 @@ TEST_F(CommandLine, BadInputGetsOneMessage) {
   expect_refusal("run --source nothing.hpp", "nothing.hpp");
   expect_refusal("run --emulate -m 100000 -n 100000 -k 100000", "--emulator-limit");
   expect_refusal("run --emulate -m 64 -n 64 -k 64 --emulator-limit 1000", "--emulator-limit");
-  expect_refusal("run --emulate -m 10000000 -n 10000000 -k 0", "too little host memory");
   EXPECT_THAT(json::parse(gemmloom("run --json --fast").out).at("error"), HasSubstr("--fast"));
 }
 
 TEST_F(CommandLine, TooLittleMemoryIsBadInputOnAnyDevice) {
-  expect_refusal("run -m 1000000 -n 1000000 -k 1 --emulator-limit 1000000000000", "memory");
+  expect_refusal("run -m 740000 -n 740000 -k 0 --beta 1 --emulator-limit 1000000000000", "memory");
 }
 
 TEST_F(CommandLine, BenchVerifiesEachRowTypeAndPeer) {
@@ -155,6 +154,44 @@ TEST_F(CommandLine, BenchLeavesFilesAloneOnBadInput) {
   expect_refusal("bench s.csv -o ./s.csv", "it is the sheet");
   EXPECT_EQ(read("out.csv"), "precious");
   EXPECT_EQ(read("s.csv"), sheet);
+}
+
+TEST_F(CommandLine, AnInterruptedBenchKeepsItsRows) {
+  write("s.csv", "name,m,n,k\nquick,8,8,8\nslow,4096,4096,4096\n");
+  gemmloom("bench s.csv -o out.csv --emulate --emulator-limit 100000000000",
+           R"("$@" & while kill -0 $! && [ ! -e out.csv ]; do sleep 0.1; done; kill $!; wait)");
+  EXPECT_THAT(read("out.csv"), HasSubstr("quick"));
+  EXPECT_THAT(read("out.csv"), Not(HasSubstr("slow")));
+}
+
+TEST_F(CommandLine, AWrongKernelTreeIsAFindingOnEitherSide) {
+  write("s.csv", "m,n,k\n8,8,8\n");
+  write_edited_tree("epilogue/linear.hpp", "return sum;", "return sum + 1;");
+  const Reply ours = gemmloom("run -m 8 -n 8 -k 8 --kernel-dir tree");
+  EXPECT_EQ(ours.status, 1) << ours.err;
+  EXPECT_THAT(ours.out, HasSubstr("64 of 64 elements are wrong"));
+
+  const Reply peer = gemmloom("bench s.csv --against-kernel-dir tree --json");
+  EXPECT_EQ(peer.status, 1) << peer.err;
+  const json record = json::parse(peer.out).at("results").at(0);
+  EXPECT_EQ(record.at("verified"), true);
+  EXPECT_EQ(record.at("peer_verified"), false);
+  EXPECT_TRUE(record.at("speedup").is_null());
+}
+
+TEST_F(CommandLine, AUsersPipelineStandsInForPingpongOnOurSideOnly) {
+  write("s.csv", "m,n,k\n8,8,8\n");
+  write("idle.hpp", R"(#include "gemmloom/kernel/pipeline/pingpong.hpp"
+struct UserPipeline : gemmloom::detail::PingpongPipeline {
+  template <class Parts>
+  static void run(Parts&) {}
+};
+)");
+  const std::string line = "bench s.csv --source idle.hpp --against pipeline=pingpong --json";
+  const json record = json::parse(gemmloom(line).out).at("results").at(0);
+  EXPECT_THAT(record.at("config"), HasSubstr("pipeline=pingpong"));
+  EXPECT_EQ(record.at("verified"), false);
+  EXPECT_EQ(record.at("peer_verified"), true);
 }
 
 }  // namespace

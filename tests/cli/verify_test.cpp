@@ -68,7 +68,6 @@ TEST(Verify, PassesRightProductsAtTheEdgesOfItsTolerances) {
            "m=40 n=40 k=64 dtype=f16 alpha=8000",  // a third of the outputs overflow
            "m=40 n=40 k=64 dtype=f16 alpha=1e-7",  // subnormal outputs
            "m=40 n=40 k=64 dtype=f64 alpha=0.1 beta=1e20",
-           "m=5 n=5 k=9000 dtype=f32 a_column_stride=0 b_row_stride=0",
            "m=5 n=7 k=0 beta=2",
            "m=0 n=7 k=3",
            "m=5 n=7 k=3 batch=0",

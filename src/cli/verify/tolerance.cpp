@@ -40,17 +40,10 @@ plain::Tolerance tolerance_for(const Workload& workload, Pass pass) {
   }
 
   // Errors are measured against a typical sum, not the element's own, which may have cancelled.
-  const auto k = static_cast<double>(problem.k);
-  double error = (summation_error(problem) + (pass == Pass::peer ? 0.03 : 0)) * std::sqrt(k);
-  if (problem.k > 1 && (problem.a.column_stride == 0 || problem.b.row_stride == 0)) {
-    // Terms that repeat along K do not average out.
-    error = (error + unit_of(problem) * k * std::sqrt(k)) * plain::largest_normal * std::sqrt(k);
-  }
-  error *= std::abs(workload.alpha);
-
-  // A norm over few distinct elements varies as much as one element does.
-  const auto distinct = static_cast<double>((problem.a.row_stride == 0 ? 1 : problem.m) *
-                                            (problem.b.column_stride == 0 ? 1 : problem.n));
+  const double typical_sum = std::abs(workload.alpha) * std::sqrt(static_cast<double>(problem.k));
+  const double error = (summation_error(problem) + (pass == Pass::peer ? 0.03 : 0)) * typical_sum;
+  // A norm over few elements varies as much as one element does. A batch may only repeat them.
+  const auto distinct = static_cast<double>(problem.m * problem.n);
   return {.element = outlier * error,
           .typical = (1 + outlier / std::sqrt(distinct)) * error,
           .relative = scaling_error + (is_tf32(problem) ? 0x1p-9 : 0)};
