@@ -52,6 +52,7 @@ class Parts {
     } else if constexpr (S.reduction == Reduction::workspace) {
       whole = sum_in_workspace<S>(params_.partition, place_.rank(S), work, sums);
     }
+    reconverge();
     if (whole) epilogue_.store(work, sums);
     reconverge();
   }

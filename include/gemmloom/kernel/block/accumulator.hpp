@@ -39,40 +39,50 @@ class Accumulator {
     for (int i = 0; i < size; ++i) sums[i] = value;
   }
 
-  /// Hands each vector of sums to `put`, with its offset in a dense copy of the wave's sums.
-  template <class Put>
-  GEMMLOOM_INLINE void for_each_vector(Put put, Site site = Site::here()) {
-    Registers& sums = values(site);
+  /// Calls `put(place, vector)` with each vector of sums and its place in a dense copy at `to`.
+  template <class Handle, class Put>
+  GEMMLOOM_INLINE void save(Handle to, Put put, Site site = Site::here()) {
+    const Registers& sums = values(site);
+    const Handle mine = to + lane_index() * vector_bytes;
     GEMMLOOM_UNROLL
-    for (int first = 0; first < size; first += per_vector) {
+    for (int v = 0; v < vectors; ++v) {
       Vector<T> vector;
       GEMMLOOM_UNROLL
-      for (int i = 0; i < per_vector; ++i) vector.at[i] = sums[first + i];
-      put(offset_of(first), vector);
+      for (int i = 0; i < per_vector; ++i) vector.at[i] = sums[v * per_vector + i];
+      put(mine + v * vector_stride, vector);
     }
   }
   template <class Handle>
   GEMMLOOM_INLINE void save(Handle to, Site site = Site::here()) {
-    for_each_vector([&](u32 offset, const Vector<T>& sums) { store(to + offset, sums, site); },
-                    site);
+    save(to, [&](Handle place, const Vector<T>& vector) { store(place, vector, site); }, site);
   }
+
   /// Adds a copy that the same wave of some other team saved.
   template <class Handle>
   GEMMLOOM_INLINE void add(Handle from, Site site = Site::here()) {
+    // As many loads in flight as the registers beside the sums allow.
+    constexpr int batch = vectors <= 32 ? 16 : 8;
     Registers& sums = values(site);
+    const Handle mine = from + lane_index() * vector_bytes;
     GEMMLOOM_UNROLL
-    for (int first = 0; first < size; first += per_vector) {
-      const auto vector = load<Vector<T>>(from + offset_of(first), site);
+    for (int first = 0; first < vectors; first += batch) {
+      const int count = lesser(batch, vectors - first);
+      Vector<T> loaded[batch];
       GEMMLOOM_UNROLL
-      for (int i = 0; i < per_vector; ++i) sums[first + i] += vector.at[i];
+      for (int v = 0; v < count; ++v) {
+        loaded[v] = load<Vector<T>>(mine + (first + v) * vector_stride, site);
+      }
+      GEMMLOOM_UNROLL
+      for (int i = 0; i < count * per_vector; ++i) {
+        sums[first * per_vector + i] += loaded[i / per_vector].at[i % per_vector];
+      }
     }
   }
 
  private:
   static constexpr int per_vector = vector_bytes / sizeof(T);
-  GEMMLOOM_INLINE static u32 offset_of(int first) {
-    return lane_index() * vector_bytes + first * wave_lanes * sizeof(T);
-  }
+  static constexpr int vectors = size / per_vector;
+  static constexpr int vector_stride = wave_lanes * vector_bytes;
 
   Registers values_;
   Coord corner_;

@@ -46,8 +46,8 @@ class ClusterSum {
     }
     if (place_.k != owner) {
       const Shared letter = mail + (place_.k - (place_.k > owner ? 1 : 0)) * wave_sum_bytes(S);
-      sums.for_each_vector([&](u32 offset, const Vector<float>& vector) {
-        landed_[owned].send(rank_of(owner), letter + offset, vector);
+      sums.save(letter, [&](Shared place, const Vector<float>& vector) {
+        landed_[owned].send(rank_of(owner), place, vector);
       });
       return false;
     }

@@ -16,6 +16,12 @@ constexpr int counter_bytes = 8;
 /// A worker can have two partial tiles: the end of one, then the start of another.
 constexpr int slots_per_worker = 2;
 
+/// Lane 0's value. With every branch uniform, ptxas keeps the main loop in uniform registers.
+GEMMLOOM_INLINE u64 from_leader(u64 value) {
+  const u64 high = wave_broadcast(static_cast<u32>(value >> 32));
+  return high << 32 | wave_broadcast(static_cast<u32>(value));
+}
+
 template <Spec S, class Sums>
 GEMMLOOM_INLINE bool sum_in_workspace(const PartitionParams& params, int rank, const Work& work,
                                       Sums& sums) {
@@ -38,17 +44,17 @@ GEMMLOOM_INLINE bool sum_in_workspace(const PartitionParams& params, int rank, c
 
   // The first addition commutes, so either of the first two parts can stay in its registers.
   const bool stays = work.part < 2;
-  u64 seen = leader ? load_acquire(counter) : 0;
-  if (!stays || wave_broadcast(count(seen)) != others) {
+  u64 seen = from_leader(leader ? load_acquire(counter) : 0);
+  if (!stays || count(seen) != others) {
     sums.save(slot(work.part));
     wave_sync();
-    if (leader) {
-      for (u64 expected = ~seen; seen != expected;) {
-        expected = seen;
-        seen = compare_and_swap(counter, expected, params.counter_tag + count(expected) + 1);
-      }
+    GEMMLOOM_NO_UNROLL
+    for (u64 expected = ~seen; seen != expected;) {
+      expected = seen;
+      const u64 raised = params.counter_tag + count(expected) + 1;
+      seen = from_leader(leader ? compare_and_swap(counter, expected, raised) : 0);
     }
-    if (wave_broadcast(count(seen)) != others) return false;
+    if (count(seen) != others) return false;
   }
   if (leader) store(counter, u64{0});
   wave_sync();

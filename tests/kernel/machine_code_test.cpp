@@ -1,0 +1,101 @@
+// Compiles kernels for real GPUs, which needs NVRTC but no card, and reads what ptxas says.
+#include <random>
+#include <set>
+
+#include "cli/sheet.hpp"
+#include "jit/ptxas_report.hpp"
+#include "select/pipelines.hpp"
+#include "support/products.hpp"
+
+namespace gemmloom::testing {
+namespace {
+
+class MachineCode : public ::testing::Test {
+ protected:
+  void SetUp() override {
+    if (!jit::nvrtc_available()) GTEST_SKIP() << "no NVRTC";
+  }
+
+  void add(const Chip& chip, const cli::Fields& fields, const Config& config) {
+    const Product product = make_product(fields, config);
+    for (KernelSource& source : plan_sources(product.workload.problem, chip, config)) {
+      if (seen_.insert(chip.name + source.text).second) {
+        kernels_.push_back({chip, std::move(source), chip.name + " " + product.story});
+      }
+    }
+  }
+  void add_choice(const Chip& chip, const cli::Fields& fields, std::string_view request = {}) {
+    add(chip, fields, choose_config(cli::parse_workload(fields).problem, chip, request));
+  }
+
+  void expect_clean() {
+    ASSERT_FALSE(kernels_.empty());
+    jit::parallel_for(kernels_.size(), [&](std::size_t i) {
+      const Entry& kernel = kernels_[i];
+      const jit::PtxasReport report =
+          jit::read_ptxas_report(jit::compile_for_gpu(kernel.source, kernel.chip).log);
+      EXPECT_EQ(report.spill_bytes + report.stack_bytes, 0) << kernel.story;
+      EXPECT_FALSE(report.serialized_wgmma) << kernel.story;
+      EXPECT_FALSE(report.ignored_setmaxnreg) << kernel.story;
+    });
+  }
+
+  const Chip h100 = find_chip("h100");
+
+ private:
+  struct Entry {
+    Chip chip;
+    KernelSource source;
+    std::string story;
+  };
+  std::set<std::string> seen_;
+  std::vector<Entry> kernels_;
+};
+using WideMachineCode = MachineCode;
+
+cli::Fields square(cli::Fields fields = {}) { return with_shape(std::move(fields), 4096, 4096, 4096); }
+
+TEST_F(MachineCode, TheSheetsKernelsAreClean) {
+  for (const cli::SheetRow& row : cli::read_sheet(GEMMLOOM_SOURCE_DIR "/bench/dense.csv").rows) {
+    add_choice(h100, row.fields);
+  }
+  expect_clean();
+}
+
+TEST_F(MachineCode, EachPipelineTypeAndChipIsClean) {
+  for (const PipelineEntry& pipeline : pipelines) {
+    add_choice(h100, square(), fmt::format("pipeline={}", pipeline.name));
+  }
+  add_choice(h100, square({{"dtype", "f16"}, {"layout", "crc"}, {"beta", "1"}}));
+  add_choice(h100, square({{"out_dtype", "f32"}, {"layout", "rr"}}));
+  add_choice(h100, square({{"dtype", "f32"}, {"precision", "tf32"}}));
+  for (const char* chip : {"h100", "a100", "rtx4090", "rtx5090"}) {
+    for (const char* dtype : {"f16", "f32", "f64"}) add_choice(find_chip(chip), square({{"dtype", dtype}}));
+  }
+  expect_clean();
+}
+
+TEST_F(WideMachineCode, DrawnCandidatesAreClean) {
+  std::mt19937 random(1);
+  const std::vector<cli::Fields> variants = {{},
+                                             {},
+                                             {{"layout", "cr"}, {"dtype", "f16"}},
+                                             {{"beta", "1"}},
+                                             {{"out_dtype", "f32"}, {"layout", "rrc"}},
+                                             {{"dtype", "f32"}},
+                                             {{"dtype", "f32"}, {"precision", "tf32"}},
+                                             {{"dtype", "f64"}}};
+  for (std::size_t draw = 0; draw < 160; ++draw) {
+    const auto extent = [&] { return static_cast<std::int64_t>(8 * (1 + random() % 600) + draw % 7 / 6); };
+    const std::int64_t m = extent();
+    const cli::Fields fields = with_shape(variants[draw % variants.size()], m, extent(), 4096);
+    const std::string_view pipeline = pipelines[draw % 3 == 0 ? random() % std::size(pipelines) : 0].name;
+    const std::string request = pipeline == "specialized" ? "" : fmt::format("pipeline={}", pipeline);
+    const std::vector<Candidate> ranked = rank_configs(cli::parse_workload(fields).problem, h100, request);
+    add(h100, fields, ranked[random() % std::min<std::size_t>(ranked.size(), 20)].config);
+  }
+  expect_clean();
+}
+
+}  // namespace
+}  // namespace gemmloom::testing

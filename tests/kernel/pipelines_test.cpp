@@ -1,0 +1,77 @@
+// Every pipeline and scheduler, at every length of K that its prologue and tail could get wrong.
+#include "support/products.hpp"
+
+namespace gemmloom::testing {
+namespace {
+
+/// One SM takes all four tiles, so that whatever a pipeline carries between them is tested too.
+void check_every_k(const std::vector<std::string>& requests, const cli::Fields& fields = {}) {
+  std::vector<Product> products;
+  for (const std::string& request : requests) {
+    const Config config =
+        make_product(with_shape(fields, 72, 72, 64), request + ",swap=0,split_k=1,stream_k=0").config;
+    const detail::Spec& spec = config.spec;
+    for (int k_tiles = 0; k_tiles <= 2 * spec.stages + 2; ++k_tiles) {
+      const int k = std::max(k_tiles * spec.tile_k - k_tiles % 2 * 8, 0);
+      products.push_back(make_product(with_shape(fields, spec.tile_m + 8, spec.tile_n + 24, k), config));
+      products.back().config.sms = spec.cluster_size();
+    }
+  }
+  expect_right(products);
+}
+
+std::vector<std::string> portable_requests(std::string_view tile) {
+  std::vector<std::string> requests = {"memory,stages=1",
+                                       "memory,stages=1,scheduler=interwave",
+                                       "memory,stages=3,scheduler=intrawave",
+                                       "memory,stages=3,scheduler=interwave",
+                                       "compute",
+                                       "pingpong",
+                                       "async,stages=2",
+                                       "async,stages=4,scheduler=interwave",
+                                       "direct_b",
+                                       "wave_groups"};
+  for (std::string& request : requests) request = fmt::format("pipeline={},tile={},waves=2x2", request, tile);
+  return requests;
+}
+
+TEST(Pipelines, PortableOnesTakeAnyK) {
+  check_every_k(portable_requests("64x64x32"));
+  check_every_k({"pipeline=direct_b,preshuffle=1,tile=64x64x32", "pipeline=memory,stages=8,tile=64x64x32"});
+}
+
+TEST(Pipelines, SpecializedTakesAnyK) {
+  check_every_k({"pipeline=specialized,tile=128x64x64,waves=8x1,stages=3,cluster=1x1",
+                 "pipeline=specialized,tile=128x256x64,waves=8x1,stages=4,cluster=2x1",
+                 "pipeline=specialized,tile=192x72x64,waves=12x1,stages=2,cluster=1x1",
+                 "consumers=alternating,tile=64x64x64,stages=3,cluster=1x1",
+                 "consumers=alternating,tile=128x80x64,stages=2,cluster=1x2"});
+}
+
+TEST(Pipelines, WideTypesTakeAnyK) {
+  const std::vector<std::string> requests = {"pipeline=async,tile=64x64x16,stages=2"};
+  check_every_k(requests, {{"dtype", "f32"}});
+  check_every_k(requests, {{"dtype", "f64"}});
+  check_every_k({requests[0], "pipeline=specialized,tile=64x64x32,stages=2"},
+                {{"dtype", "f32"}, {"precision", "tf32"}});
+}
+
+TEST(WidePipelines, EveryTypeAndLayoutTakesAnyK) {
+  check_every_k(portable_requests("64x32x64"), {{"dtype", "f16"}, {"layout", "crc"}});
+  check_every_k(portable_requests("32x32x16"), {{"dtype", "f32"}, {"layout", "rr"}});
+  check_every_k(portable_requests("32x32x16"), {{"dtype", "f64"}, {"layout", "cc"}});
+  check_every_k(portable_requests("32x64x16"), {{"dtype", "f32"}, {"precision", "tf32"}, {"layout", "cr"}});
+}
+
+TEST(WidePipelines, MemoryTakesEveryDepth) {
+  std::vector<std::string> requests;
+  for (int depth = 2; depth <= 8; ++depth) {
+    for (const char* scheduler : {"intrawave", "interwave"}) {
+      requests.push_back(fmt::format("pipeline=memory,tile=64x64x32,stages={},scheduler={}", depth, scheduler));
+    }
+  }
+  check_every_k(requests);
+}
+
+}  // namespace
+}  // namespace gemmloom::testing

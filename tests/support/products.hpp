@@ -1,0 +1,54 @@
+// Runs products of any configuration through verification, on the GPU if there is one.
+#pragma once
+
+#include <fmt/format.h>
+#include <gtest/gtest.h>
+
+#include <string>
+#include <vector>
+
+#include "cli/fields.hpp"
+#include "cli/verify/verify.hpp"
+#include "jit/compile.hpp"
+#include "select/selector.hpp"
+
+namespace gemmloom::testing {
+
+struct Product {
+  cli::Workload workload;
+  Config config;
+  std::string story;  // how to make it again
+};
+
+inline cli::Fields with_shape(cli::Fields fields, std::int64_t m, std::int64_t n, std::int64_t k) {
+  fields["m"] = std::to_string(m);
+  fields["n"] = std::to_string(n);
+  fields["k"] = std::to_string(k);
+  return fields;
+}
+
+inline Product make_product(const cli::Fields& fields, const Config& config) {
+  std::string story;
+  for (const auto& [name, value] : fields) story += fmt::format("{}={} ", name, value);
+  return {cli::parse_workload(fields), config, story + to_string(config)};
+}
+
+inline Product make_product(const cli::Fields& fields, std::string_view request = {}) {
+  return make_product(fields, choose_config(cli::parse_workload(fields).problem,
+                                            open_device().chip(), request));
+}
+
+inline void expect_right(const std::vector<Product>& products, Device& device = open_device()) {
+  ASSERT_FALSE(products.empty());
+  // Compiling takes longer than running, so it goes first, on all cores.
+  jit::parallel_for(products.size(), [&](std::size_t i) {
+    const LaunchPlan plan(device, products[i].workload.problem, products[i].config);
+  });
+  for (const Product& product : products) {
+    const LaunchPlan plan(device, product.workload.problem, product.config);
+    const cli::Fixture fixture(device, product.workload);
+    EXPECT_EQ(cli::verify(fixture, cli::multiply_with(plan)).failure, "") << product.story;
+  }
+}
+
+}  // namespace gemmloom::testing
