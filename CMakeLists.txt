@@ -63,13 +63,15 @@ target_link_libraries(gemmloom_core PUBLIC gemmloom_cuda_headers fmt::fmt-header
                                            Threads::Threads ${CMAKE_DL_LIBS})
 
 # The library as users link it.
-add_library(gemmloom SHARED $<TARGET_OBJECTS:gemmloom_core>)
-target_include_directories(gemmloom PUBLIC include)
-target_compile_features(gemmloom PUBLIC cxx_std_20)
-target_link_libraries(gemmloom PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
-target_link_options(gemmloom PRIVATE LINKER:--no-undefined
+add_library(gemmloom_shared SHARED $<TARGET_OBJECTS:gemmloom_core>)
+target_include_directories(gemmloom_shared PUBLIC include)
+target_compile_features(gemmloom_shared PUBLIC cxx_std_20)
+target_link_libraries(gemmloom_shared PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+target_link_options(gemmloom_shared PRIVATE LINKER:--no-undefined
                     LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map)
-set_target_properties(gemmloom PROPERTIES LINK_DEPENDS ${PROJECT_SOURCE_DIR}/cmake/exports.map)
+set_target_properties(gemmloom_shared PROPERTIES OUTPUT_NAME gemmloom
+                      LINK_DEPENDS ${PROJECT_SOURCE_DIR}/cmake/exports.map)
+add_library(gemmloom::gemmloom ALIAS gemmloom_shared)
 
 gemmloom_sources(cli_sources src/cli)
 list(REMOVE_ITEM cli_sources src/cli/main.cpp)
@@ -77,12 +79,9 @@ add_library(gemmloom_cli STATIC ${cli_sources})
 target_link_libraries(gemmloom_cli PUBLIC gemmloom_core)
 include(cmake/verification_text.cmake)
 
-if(EXISTS ${PROJECT_SOURCE_DIR}/src/cli/main.cpp)
-  # Commands register themselves, so every object is linked whether or not main refers to it.
-  add_executable(gemmloom_command src/cli/main.cpp $<TARGET_OBJECTS:gemmloom_cli>)
-  target_link_libraries(gemmloom_command PRIVATE gemmloom_core)
-  set_target_properties(gemmloom_command PROPERTIES OUTPUT_NAME gemmloom)
-endif()
+add_executable(gemmloom_command src/cli/main.cpp)
+target_link_libraries(gemmloom_command PRIVATE gemmloom_cli)
+set_target_properties(gemmloom_command PROPERTIES OUTPUT_NAME gemmloom)
 
 if(GEMMLOOM_TESTS)
   include(cmake/programs.cmake)

@@ -13,7 +13,7 @@ function(gemmloom_programs folder library)
 endfunction()
 
 gemmloom_programs(bench gemmloom_cli)
-gemmloom_programs(examples gemmloom)
+gemmloom_programs(examples gemmloom::gemmloom)
 
 find_package(GTest REQUIRED)
 if(NOT TARGET GTest::gmock)

@@ -68,6 +68,7 @@ void print_json(const Json& document);
 std::unique_ptr<Command> make_run();
 std::unique_ptr<Command> make_bench();
 std::unique_ptr<Command> make_check();
+std::unique_ptr<Command> make_inspect();
 std::unique_ptr<Command> make_configs();
 
 }  // namespace gemmloom::cli

@@ -22,6 +22,7 @@ std::vector<Entry> all_commands() {
   all.push_back({"run", "Compute one product, verify it and time it", make_run()});
   all.push_back({"bench", "Verify a sheet of products and time them against peers", make_bench()});
   all.push_back({"check", "Find races, deadlocks and needless barriers in a kernel", make_check()});
+  all.push_back({"inspect", "Show what the compiler makes of a kernel", make_inspect()});
   all.push_back({"configs", "List every usable configuration, best first", make_configs()});
   return all;
 }
