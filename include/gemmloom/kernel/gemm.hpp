@@ -66,13 +66,16 @@ class Parts {
   GEMMLOOM_INLINE Mbarrier mbarriers() const { return Mbarrier(shared_ + plan.pipeline_mbarriers); }
 
   /// Arrives, once for this wave, in each workgroup whose loads may fill this one's stages.
-  GEMMLOOM_INLINE void tell_sharers(Mbarrier barrier, Site site = Site::here()) const {
-    constexpr int sharers = S.cluster_m * S.cluster_n;
+  GEMMLOOM_INLINE void tell_suppliers(Mbarrier barrier, Site site = Site::here()) const {
     const int lane = static_cast<int>(lane_index());
-    if constexpr (sharers == 1) {
+    if constexpr (S.suppliers() == 1) {
       if (lane == 0) barrier.arrive(site);
     } else {
-      if (lane < sharers) barrier.arrive_in(place_.k * sharers + lane, site);
+      // This workgroup's column of the cluster, then the rest of its row.
+      const int along_row = (place_.n + 1 + lane - S.cluster_m) % S.cluster_n;
+      const ClusterPlace to = lane < S.cluster_m ? ClusterPlace{lane, place_.n, place_.k}
+                                                 : ClusterPlace{place_.m, along_row, place_.k};
+      if (lane < S.suppliers()) barrier.arrive_in(to.rank(S), site);
     }
   }
 

@@ -73,6 +73,8 @@ struct Spec {
   constexpr Major major(Side side) const { return side == Side::a ? a_major : b_major; }
   /// How many workgroups receive each of this side's tiles.
   constexpr int sharers(Side side) const { return side == Side::a ? cluster_n : cluster_m; }
+  /// How many workgroups' loads fill each one's stages.
+  constexpr int suppliers() const { return cluster_m + cluster_n - 1; }
   constexpr int cluster_size() const { return cluster_m * cluster_n * cluster_k; }
   constexpr int waves() const { return waves_m * waves_n; }
   constexpr int tile_threads() const { return waves() * wave_size(target); }

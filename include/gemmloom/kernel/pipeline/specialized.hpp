@@ -49,7 +49,7 @@ struct SpecializedPipeline {
     GEMMLOOM_NO_UNROLL
     for (int slot = 0; slot < spec.stages; ++slot) {
       barriers.full(slot).init(1);
-      barriers.empty(slot).init(spec.waves() * spec.cluster_m * spec.cluster_n);
+      barriers.empty(slot).init(spec.waves() * spec.suppliers());
     }
     for (int team = 0; team < teams(spec); ++team) barriers.turn(team).init(spec.waves());
   }
@@ -92,7 +92,7 @@ struct SpecializedPipeline {
     }
     let_next_grid_start();
     // Other workgroups' consumers arrive on these barriers, so this one must outlive them.
-    if constexpr (spec.cluster_m * spec.cluster_n > 1) {
+    if constexpr (spec.suppliers() > 1) {
       GEMMLOOM_NO_UNROLL
       for (int slot = 0; slot < spec.stages; ++slot, ring.advance()) {
         barriers.empty(ring.slot).wait(ring.parity ^ 1);
@@ -122,13 +122,16 @@ struct SpecializedPipeline {
         barriers.full(ring.slot).wait(ring.parity);
         parts.block.multiply(sums, parts.stage(ring.slot), k == 0);
         parts.block.template retire<1>(sums);
-        if (k > 0) parts.tell_sharers(barriers.empty(previous));
+        if (k > 0) parts.tell_suppliers(barriers.empty(previous));
         previous = ring.slot;
         ring.advance();
       }
-      if (spec.alternate && lane_index() == 0) barriers.turn(whose_turn.slot ^ 1).arrive();
+      if constexpr (spec.alternate) {
+        wave_sync();  // every lane has seen this turn begin
+        if (lane_index() == 0) barriers.turn(whose_turn.slot ^ 1).arrive();
+      }
       parts.block.template retire<0>(sums);
-      if (work.k_tiles() > 0) parts.tell_sharers(barriers.empty(previous));
+      if (work.k_tiles() > 0) parts.tell_suppliers(barriers.empty(previous));
       parts.finish(work, sums);
     }
   }
