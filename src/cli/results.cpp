@@ -75,7 +75,9 @@ std::string cell_of(const Json& value) {
 Json records_of(const std::vector<Result>& results, const Device& device) {
   const std::vector<std::string> columns = field_columns(results);
   Json records = Json::array();
-  for (const auto& [row, outcomes] : results) {
+  for (const Result& result : results) {
+    const SheetRow& row = result.row;
+    const std::vector<Outcome>& outcomes = result.outcomes;
     Json record = {
         {"format_version", results_format_version}, {"group", row.group}, {"name", row.name}};
     add_product(record, row, columns);
