@@ -6,7 +6,9 @@ using emulator::Operation;
 
 BarrierReport review_barriers(const Subject& subject, const Report& report) {
   BarrierReport review;
-  for (const auto& [statement, rate] : report.syncs) {
+  std::map<Statement, double> rates = barriers_per_k_tile(subject);
+  for (const Statement& statement : report.syncs) {
+    const double rate = rates[statement];
     const Operation operation = statement.operation;
     if (operation == Operation::pacing_barrier) review.pacing.push_back({statement, rate});
     if (operation == Operation::barrier || operation == Operation::cluster_sync) {

@@ -1,7 +1,5 @@
 #include "check/check.hpp"
 
-#include <utility>
-
 #include "backend/emulator/device.hpp"
 #include "plan/launch_plan.hpp"
 
@@ -18,9 +16,9 @@ class Sweep {
       : findings(first_only), subject_(subject), removed_(removed) {}
 
   /// False if a fault stopped the kernel.
-  bool run(int k_tiles) {
+  bool run(std::span<const Trial> trials) {
     try {
-      for (const Trial& trial : trials_of(subject_.problem, subject_.config, k_tiles)) run(trial);
+      for (const Trial& trial : trials) launch(trial);
     } catch (const emulator::Fault& fault) {
       findings.add(fault.finding());
       return false;
@@ -30,10 +28,9 @@ class Sweep {
 
   Findings findings;
   Tally tally;
-  std::int64_t total_k_tiles = 0;
 
  private:
-  void run(const Trial& trial) {
+  void launch(const Trial& trial) {
     const auto checker = make_checker(findings, tally);
     const auto device = emulator::make_device(
         subject_.chip,
@@ -55,7 +52,6 @@ class Sweep {
         zeros(spans.a), zeros(spans.b), zeros(spans.c), zeros(spans.d), 1, beta};
     device->with_workspace(plan.workspace_bytes(), nullptr,
                            [&](void* workspace) { plan.run(operands, nullptr, workspace); });
-    total_k_tiles += trial.total_k_tiles;
   }
 
   const Subject& subject_;
@@ -65,40 +61,42 @@ class Sweep {
 }  // namespace
 
 Report check(const Subject& subject) {
-  // What a round of trials has that the one two before it lacks is steady state alone.
-  struct Round {
-    Tally tally;
-    std::int64_t k_tiles;
-  };
-  std::vector<Round> rounds;
   Report report;
   Sweep sweep(subject, {}, false);
   bool going = true;
   for (int k_tiles = 0; going && k_tiles <= most_k_tiles(subject.config.spec); ++k_tiles) {
-    going = sweep.run(k_tiles);
+    going = sweep.run(trials_of(subject.problem, subject.config, k_tiles));
     for (const Finding& found : std::span(sweep.findings.all()).subspan(report.findings.size())) {
       report.findings.push_back({found, k_tiles});
     }
-    for (const auto& [statement, count] : sweep.tally) report.syncs[statement] = 0;
-    rounds.push_back({std::exchange(sweep.tally, {}), std::exchange(sweep.total_k_tiles, 0)});
   }
-  if (!going) return report;
-
-  Round& last = rounds.back();
-  Round& earlier = rounds.at(rounds.size() - 3);
-  for (auto& [statement, rate] : report.syncs) {
-    rate = static_cast<double>(last.tally[statement] - earlier.tally[statement]) /
-           static_cast<double>(last.k_tiles - earlier.k_tiles);
-  }
+  for (const auto& [statement, count] : sweep.tally) report.syncs.push_back(statement);
   return report;
 }
 
 bool is_clean_without(const Subject& subject, std::span<const Statement> removed) {
   Sweep sweep(subject, removed, true);
   for (int k_tiles = 0; k_tiles <= most_k_tiles(subject.config.spec); ++k_tiles) {
-    if (!sweep.run(k_tiles)) return false;
+    if (!sweep.run(trials_of(subject.problem, subject.config, k_tiles))) return false;
   }
   return true;
+}
+
+std::map<Statement, double> barriers_per_k_tile(const Subject& subject) {
+  // The difference between two depths leaves out the prologue and the epilogue.
+  const int deep = most_k_tiles(subject.config.spec);
+  const Trial longer = single_tile(subject.problem, subject.config, deep);
+  const Trial shorter = single_tile(subject.problem, subject.config, deep - 2);
+  const auto step = static_cast<double>(longer.total_k_tiles - shorter.total_k_tiles);
+  std::map<Statement, double> rates;
+  for (const Trial* trial : {&longer, &shorter}) {
+    Sweep sweep(subject, {}, false);
+    if (!sweep.run({trial, 1})) throw emulator::Fault(sweep.findings.all().back());
+    for (const auto& [statement, count] : sweep.tally) {
+      rates[statement] += static_cast<double>(trial == &longer ? count : -count) / step;
+    }
+  }
+  return rates;
 }
 
 }  // namespace gemmloom::check

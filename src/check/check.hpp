@@ -27,8 +27,8 @@ struct Report {
     int k_tiles;  // the fewest that show it
   };
   std::vector<Found> findings;
-  /// Each barrier, wait and fence that ran. A barrier's number is how often a K tile passes it.
-  std::map<Statement, double> syncs;
+  /// Each barrier, wait and fence that ran.
+  std::vector<Statement> syncs;
 };
 
 /// Throws an Error if the kernel does not compile.
@@ -36,5 +36,8 @@ Report check(const Subject& subject);
 
 /// Whether the kernel has no finding once these statements are taken out.
 bool is_clean_without(const Subject& subject, std::span<const Statement> removed);
+
+/// How many more times each barrier releases its waves when there is one more K tile.
+std::map<Statement, double> barriers_per_k_tile(const Subject& subject);
 
 }  // namespace gemmloom::check

@@ -48,12 +48,21 @@ std::span<Order::Lane> Order::lanes_of_wave(const Event& event) {
 }
 
 Ticket Order::begin(const Event& event) {
-  const Lane& own = lane(event);
+  Lane& own = lane(event);
+  // Plain reads from one line at one time cannot be told apart, and most operations are these.
+  if (own.newest && event.operation == Operation::load) {
+    const Record& last = operations_[*own.newest];
+    if (last.event.operation == event.operation && last.event.site.line == event.site.line &&
+        last.event.site.file == event.site.file && last.end.time == own.own.time) {
+      return *own.newest;
+    }
+  }
   Record record{event, {}, {}, cluster_syncs_};
   if (!is_asynchronous(event.operation)) record.end = {own.agent, own.own.time};
   if (event.operation == Operation::mbarrier_wait) record.end_in_wave = wave(event);
+  own.newest = operations_.size();
   operations_.push_back(record);
-  return operations_.size() - 1;
+  return *own.newest;
 }
 
 void Order::retire(Ticket ticket) {

@@ -1,6 +1,7 @@
 // Happens-before in one launch: which operations each lane knows to have ended.
 #pragma once
 
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -69,6 +70,7 @@ class Order {
     u32 agent = 0;
     Clock::Entry own{1, 0};
     SharedClock known;  // null after its exit
+    std::optional<Ticket> newest{};
   };
   struct Workgroup {
     std::vector<Lane> lanes;

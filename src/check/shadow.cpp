@@ -19,19 +19,22 @@ bool uses_async_proxy(Operation operation) {
 
 }  // namespace
 
+Shadow::Cell& Shadow::cell_at(int workgroup, u64 index) {
+  const bool global = workgroup == Bytes::global;
+  std::vector<Cell>& cells = global ? global_[index / page_cells] : shared_[workgroup];
+  if (cells.empty())
+    cells.resize(global ? page_cells : detail::ceil_div(shared_bytes_, cell_bytes));
+  return cells[global ? index % page_cells : index];
+}
+
 template <class Visit>
 void Shadow::for_each_cell(Bytes bytes, Visit&& visit) {
-  std::vector<Cell>* shared = nullptr;
-  if (bytes.workgroup != Bytes::global) {
-    shared = &shared_[bytes.workgroup];
-    shared->resize(detail::ceil_div(shared_bytes_, cell_bytes));
-  }
   const u64 end = bytes.first + bytes.count;
   for (u64 at = bytes.first; at < end;) {
     const u64 cell = at / cell_bytes;
     const u64 next = std::min(end, (cell + 1) * cell_bytes);
     const auto mask = static_cast<Mask>(((1U << (next - at)) - 1) << at % cell_bytes);
-    visit(shared != nullptr ? (*shared)[cell] : global_[cell], mask);
+    visit(cell_at(bytes.workgroup, cell), mask);
     at = next;
   }
 }
@@ -47,6 +50,10 @@ void Shadow::read(Ticket ticket, Bytes bytes) {
       findings_.add(Hazard::unwritten_read, "shared memory is read before anything has written it",
                     {order_.event(ticket)});
     }
+    if (!cell.reads.empty() && cell.reads.back().ticket == ticket) {
+      cell.reads.back().bytes |= mask;
+      return;
+    }
     // A write that must follow this read then follows those before it too.
     if (cell.reads.size() >= many_reads && cell.reads.size() == cell.reads.capacity()) {
       std::erase_if(cell.reads, [&](const Access& read) {
@@ -60,12 +67,13 @@ void Shadow::read(Ticket ticket, Bytes bytes) {
 
 void Shadow::write(Ticket ticket, Bytes bytes) {
   for_each_cell(bytes, [&](Cell& cell, Mask mask) {
-    const auto supersede = [&](std::vector<Access>& accesses, const auto& require_after) {
+    const auto supersede = [&](auto& accesses, const auto& require_after) {
       for (Access& access : accesses) {
         if ((access.bytes & mask) != 0) require_after(access.ticket);
         access.bytes &= ~mask;
       }
-      std::erase_if(accesses, [](const Access& access) { return access.bytes == 0; });
+      const auto is_gone = [](const Access& access) { return access.bytes == 0; };
+      accesses.erase(std::remove_if(accesses.begin(), accesses.end(), is_gone), accesses.end());
     };
     supersede(cell.writes, [&](Ticket write) { require_after_write(write, ticket, true, bytes); });
     supersede(cell.reads, [&](Ticket read) { require_after_read(read, ticket, bytes); });

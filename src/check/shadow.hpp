@@ -1,6 +1,7 @@
 // For each byte of memory, the accesses that a later one must be ordered after.
 #pragma once
 
+#include <boost/container/small_vector.hpp>
 #include <map>
 #include <unordered_map>
 #include <vector>
@@ -23,6 +24,7 @@ class Shadow {
  private:
   using Mask = detail::u16;  // a bit for each byte of a cell
   static constexpr u32 cell_bytes = 16;
+  static constexpr u32 page_cells = 256;
 
   struct Access {
     Ticket ticket;
@@ -30,9 +32,11 @@ class Shadow {
   };
   /// Each byte's last write, and the reads since.
   struct Cell {
-    std::vector<Access> writes, reads;
+    boost::container::small_vector<Access, 1> writes;
+    std::vector<Access> reads;
   };
 
+  Cell& cell_at(int workgroup, detail::u64 index);
   template <class Visit>
   void for_each_cell(Bytes bytes, Visit&& visit);
   void require_after_write(Ticket write, Ticket later, bool later_writes, Bytes bytes);
@@ -42,8 +46,8 @@ class Shadow {
   const Order& order_;
   Findings& findings_;
   u32 shared_bytes_;
-  std::map<int, std::vector<Cell>> shared_;  // by workgroup
-  std::unordered_map<detail::u64, Cell> global_;
+  std::map<int, std::vector<Cell>> shared_;                    // by workgroup
+  std::unordered_map<detail::u64, std::vector<Cell>> global_;  // by page
 };
 
 }  // namespace gemmloom::check

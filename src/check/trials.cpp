@@ -19,7 +19,7 @@ Layout dense_like(const Matrix& like, int64_t rows, int64_t columns) {
 struct Shape {
   int tiles_m = 2, tiles_n = 2;
   int k_tiles = 0;
-  int clusters = 1;  // 0 for one each
+  int clusters = 1;
   int split_k = 1;
   int stream_k = 0;
 };
@@ -52,16 +52,20 @@ Trial make_trial(const Problem& like, const detail::Spec& spec, const Shape& sha
 
 }  // namespace
 
+Trial single_tile(const Problem& like, const Config& config, int k_tiles) {
+  const int parts = config.spec.cluster_k;
+  return make_trial(like, config.spec,
+                    {.tiles_m = 1, .tiles_n = 1, .k_tiles = k_tiles * parts, .split_k = parts});
+}
+
 std::vector<Trial> trials_of(const Problem& like, const Config& config, int k_tiles) {
   const detail::Spec& spec = config.spec;
   const auto trial = [&](const Shape& shape) { return make_trial(like, spec, shape); };
   switch (spec.reduction) {
-    case Reduction::cluster: {
-      // At a count of 0, one part still has a K tile, so that the parts differ.
-      const int all = std::max(k_tiles * spec.cluster_k, 1);
-      return {trial(
-          {.tiles_m = 1, .tiles_n = 1, .k_tiles = all, .clusters = 0, .split_k = spec.cluster_k})};
-    }
+    case Reduction::cluster:
+      if (k_tiles > 0) return {single_tile(like, config, k_tiles)};
+      // One part has a K tile, and the others have none.
+      return {trial({.tiles_m = 1, .tiles_n = 1, .k_tiles = 1, .split_k = spec.cluster_k})};
     case Reduction::workspace:
       return {trial({.k_tiles = k_tiles, .clusters = 2, .split_k = 3}),
               trial({.k_tiles = k_tiles, .clusters = 3, .stream_k = 2})};

@@ -16,13 +16,13 @@ struct Trial {
 };
 
 /// The most K tiles worth trying: two laps of the stages, and then both halves of a double step.
-/// It is at least 6, so that the last counts cut a split tile into as many parts.
-constexpr int most_k_tiles(const detail::Spec& spec) {
-  return 2 * detail::greater(spec.stages, 2) + 2;
-}
+constexpr int most_k_tiles(const detail::Spec& spec) { return 2 * spec.stages + 2; }
 
 /// Products with the types and layouts of `like`, in which workgroups run `k_tiles` K tiles at a
 /// time. They keep `config`'s Spec, and so its kernel, and choose its launch values anew.
 std::vector<Trial> trials_of(const Problem& like, const Config& config, int k_tiles);
+
+/// A product in which each workgroup of one cluster runs `k_tiles` K tiles, and no more.
+Trial single_tile(const Problem& like, const Config& config, int k_tiles);
 
 }  // namespace gemmloom::check

@@ -37,7 +37,8 @@ Fibre& Fibre::of_this_thread(std::size_t index) {
 Context& Fibre::start(void (*body)(void*), void* argument) {
   body_ = body;
   argument_ = argument;
-  return base_;
+  current_ = base_;
+  return current_;
 }
 
 void Fibre::Unmap::operator()(void* mapping) const { munmap(mapping, guard_bytes + stack_bytes); }

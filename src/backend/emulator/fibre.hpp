@@ -23,6 +23,7 @@ class Fibre {
   static Fibre& of_this_thread(std::size_t index);
 
   /// A context that calls `body`, which must not return, on this fibre's emptied stack.
+  /// The fibre saves itself there whenever it switches away.
   Context& start(void (*body)(void*), void* argument);
 
  private:
@@ -34,7 +35,7 @@ class Fibre {
   static void enter();
 
   std::unique_ptr<void, Unmap> mapping_;
-  Context base_{};
+  Context base_{}, current_{};
   void (*body_)(void*) = nullptr;
   void* argument_ = nullptr;
 };

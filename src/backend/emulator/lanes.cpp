@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cstring>
-#include <utility>
 
 namespace gemmloom::emulator {
 namespace {
@@ -56,7 +55,7 @@ void Lanes::run(std::function<void()> body, std::function<void()> after_exit) {
   body_ = std::move(body);
   after_exit_ = std::move(after_exit);
   for (Lane& lane : lanes_) {
-    lane.resume = &Fibre::of_this_thread(lane.index).start(&Lanes::live, this);
+    lane.context = &Fibre::of_this_thread(lane.index).start(&Lanes::live, this);
     wake(lane);
   }
   switch_context(host_, next());
@@ -89,13 +88,12 @@ Context& Lanes::next() {
   if (ready_.empty()) return host_;
   running_ = ready_.front();
   ready_.pop_front();
-  return *running_->resume;
+  return *running_->context;
 }
 
 void Lanes::block() {
   Lane& lane = *running_;
-  lane.resume = &lane.suspended;
-  switch_context(lane.suspended, next());
+  switch_context(*lane.context, next());
 }
 
 void Lanes::yield() {
@@ -116,7 +114,7 @@ void Lanes::end_turn() {
   yield();
 }
 
-bool Lanes::meet(Team& team, const void* arguments) {
+Context* Lanes::meet(Team& team, const void* arguments) {
   Lane& lane = *running_;
   lane.arguments = arguments;
   if (team.arrived++ == 0) team.first = &lane;
@@ -126,9 +124,8 @@ bool Lanes::meet(Team& team, const void* arguments) {
     throw_fault(Hazard::divergent_barrier,
                 "lanes that must act together have come to different operations", {first});
   }
-  if (team.arrived == team.live) return true;
-  block();
-  return std::exchange(lane.leads, false);
+  if (team.arrived == team.live) return nullptr;
+  return &next();
 }
 
 void Lanes::disband(Team& team) {

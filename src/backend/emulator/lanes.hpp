@@ -9,6 +9,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "backend/emulator/events.hpp"
@@ -27,8 +28,7 @@ struct Lane {
   bool exited = false;
   bool leads = false;               // an exit left it to finish its team's operation
   const void* arguments = nullptr;  // of the collective operation that it is in
-  Context* resume = nullptr;
-  Context suspended{};
+  Context* context = nullptr;
 
   template <class Arguments>
   [[nodiscard]] const Arguments& given() const {
@@ -78,7 +78,12 @@ class Lanes {
   /// Waits for the team's other lanes. One lane then calls `work` for them all.
   template <class Work>
   void together(Team& team, const void* arguments, Work&& work) {
-    if (!meet(team, arguments)) return;
+    // Each return after a switch of stacks is mispredicted, so the switch is made from here.
+    Lane& lane = *running_;
+    if (Context* other = meet(team, arguments)) {
+      switch_context(*lane.context, *other);
+      if (!std::exchange(lane.leads, false)) return;
+    }
     work(team.lanes);
     disband(team);
   }
@@ -99,8 +104,8 @@ class Lanes {
 
   /// Throws a Fault of the running lane's operation.
   template <class... Values>
-  [[noreturn]] void fail(Hazard hazard, fmt::format_string<Values...> text,
-                         Values&&... values) const {
+  [[noreturn, gnu::noinline]] void fail(Hazard hazard, fmt::format_string<Values...> text,
+                                        Values&&... values) const {
     throw_fault(hazard, fmt::format(text, std::forward<Values>(values)...), {});
   }
   [[noreturn]] void throw_fault(Hazard hazard, std::string message,
@@ -110,7 +115,8 @@ class Lanes {
   static void live(void* lanes);
   void exit();
   void end_turn();
-  bool meet(Team& team, const void* arguments);
+  /// Null for the last lane to come; for the others, what to run meanwhile.
+  Context* meet(Team& team, const void* arguments);
   void disband(Team& team);
   Context& next();
 

@@ -35,35 +35,38 @@ auto perform(Site site, Action&& action) {
   });
 }
 
-/// The memory of a plain access.
-template <class Handle>
-std::byte* access(Cluster& cluster, Handle at, int bytes, Use use) {
-  if (bytes < 2 || bytes > detail::vector_bytes || !detail::is_power_of_two(bytes)) {
+/// Calls `move(memory, size)` for a plain access. These are most of an f32 kernel's time, so each
+/// size has its own code.
+template <Operation What, class Handle, class Move>
+[[gnu::flatten]] void access(Handle at, int bytes, Site site, Move&& move) {
+  constexpr Use use = What == Operation::load ? Use::read : Use::write;
+  perform<What>(site, [&](Cluster& cluster) {
+    AddressSpaces& memory = cluster.memory;
+    const auto sized = [&](u32 size) {
+      if constexpr (std::is_same_v<Handle, Shared>) {
+        move(memory.access(cluster.lanes.running(), memory.locate(at, size, size), use), size);
+      } else {
+        move(memory.access(cluster.lanes.running(), memory.locate(at, size, size, use), use), size);
+      }
+    };
+    if (bytes == 16) return sized(16);
+    if (bytes == 4) return sized(4);
+    if (bytes == 8) return sized(8);
+    if (bytes == 2) return sized(2);
     cluster.lanes.fail(Hazard::invalid_operation, "no instruction accesses {} bytes", bytes);
-  }
-  AddressSpaces& memory = cluster.memory;
-  if constexpr (std::is_same_v<Handle, Shared>) {
-    return memory.access(cluster.lanes.running(), memory.locate(at, bytes, bytes), use);
-  } else {
-    return memory.access(cluster.lanes.running(), memory.locate(at, bytes, bytes, use), use);
-  }
-}
-
-void copy_value(void* to, const void* from, int bytes) {
-  // A size that the compiler knows saves a call in the hottest loop of an f32 kernel.
-  bytes == chunk_bytes ? std::memcpy(to, from, chunk_bytes) : std::memcpy(to, from, bytes);
+  });
 }
 
 template <class Handle>
 void load_value(void* value, Handle from, int bytes, Site site) {
-  perform<Operation::load>(
-      site, [&](Cluster& c) { copy_value(value, access(c, from, bytes, Use::read), bytes); });
+  access<Operation::load>(from, bytes, site,
+                          [=](const void* data, u32 size) { std::memcpy(value, data, size); });
 }
 
 template <class Handle>
 void store_value(Handle to, const void* value, int bytes, Site site) {
-  perform<Operation::store>(
-      site, [&](Cluster& c) { copy_value(access(c, to, bytes, Use::write), value, bytes); });
+  access<Operation::store>(to, bytes, site,
+                           [=](void* data, u32 size) { std::memcpy(data, value, size); });
 }
 
 /// Reads a word, and replaces it with `value` if it is `expected`.
