@@ -64,8 +64,9 @@ std::vector<Trial> trials_of(const Problem& like, const Config& config, int k_ti
   switch (spec.reduction) {
     case Reduction::cluster:
       if (k_tiles > 0) return {single_tile(like, config, k_tiles)};
-      // One part has a K tile, and the others have none.
-      return {trial({.tiles_m = 1, .tiles_n = 1, .k_tiles = 1, .split_k = spec.cluster_k})};
+      // In the second, one part has a K tile and the others have none.
+      return {single_tile(like, config, 0),
+              trial({.tiles_m = 1, .tiles_n = 1, .k_tiles = 1, .split_k = spec.cluster_k})};
     case Reduction::workspace:
       return {trial({.k_tiles = k_tiles, .clusters = 2, .split_k = 3}),
               trial({.k_tiles = k_tiles, .clusters = 3, .stream_k = 2})};
