@@ -10,6 +10,8 @@ using std::int64_t;
 
 /// Elements that are whole vectors in every type.
 constexpr int64_t granule = 8;
+/// Enough for stream-K to cut tiles both evenly and unevenly.
+constexpr int most_streamed_k_tiles = 6;
 
 Layout dense_like(const Matrix& like, int64_t rows, int64_t columns) {
   return like.column_major() ? Layout{1, rows} : Layout{columns, 1};
@@ -67,9 +69,12 @@ std::vector<Trial> trials_of(const Problem& like, const Config& config, int k_ti
       // In the second, one part has a K tile and the others have none.
       return {single_tile(like, config, 0),
               trial({.tiles_m = 1, .tiles_n = 1, .k_tiles = 1, .split_k = spec.cluster_k})};
-    case Reduction::workspace:
-      return {trial({.k_tiles = k_tiles, .clusters = 2, .split_k = 3}),
-              trial({.k_tiles = k_tiles, .clusters = 3, .stream_k = 2})};
+    case Reduction::workspace: {
+      // Two tiles are whole, so this takes the pipeline through every count.
+      const Trial split = trial({.k_tiles = k_tiles, .clusters = 2, .split_k = 3});
+      if (k_tiles > most_streamed_k_tiles) return {split};
+      return {split, trial({.k_tiles = k_tiles, .clusters = 3, .stream_k = 2})};
+    }
     case Reduction::launch:
       return {trial({.tiles_n = 1, .k_tiles = 2 * k_tiles, .split_k = 2})};
     case Reduction::none:

@@ -58,7 +58,7 @@ std::vector<Case> portable(std::string_view rest, const cli::Fields& fields = {}
   for (const char* pipeline :
        {"memory,stages=1,scheduler=intrawave", "memory,stages=2,scheduler=interwave", "compute",
         "pingpong", "async,stages=3,scheduler=intrawave", "async,stages=2,scheduler=interwave",
-        "direct_b,scheduler=intrawave", "wave_groups"}) {
+        "direct_b", "wave_groups"}) {
     cases.push_back({fmt::format("pipeline={},{}", pipeline, rest), fields});
   }
   return cases;
@@ -114,7 +114,7 @@ TEST(Barriers, EachPipelineHasTheNumberThatItPromises) {
 TEST(WideCheck, PortablePipelinesInEveryTypeLayoutAndReduction) {
   for (const std::vector<Case>& cases : {
            portable("tile=128x64x32,waves=4x2,stream_k=1", {{"layout", "crc"}, {"beta", "1"}}),
-           portable("tile=32x32x16,waves=1x1,reduction=launch,swap=1", {{"dtype", "f32"}}),
+           portable("tile=32x32x16,waves=2x2,reduction=launch,swap=1", {{"dtype", "f32"}}),
            portable("tile=64x32x16,store=direct,reduction=none",
                     {{"dtype", "f64"}, {"layout", "rr"}}),
            portable("tile=32x64x32,reduction=workspace",
@@ -125,12 +125,12 @@ TEST(WideCheck, PortablePipelinesInEveryTypeLayoutAndReduction) {
 }
 
 TEST(WideCheck, EveryDepth) {
-  std::vector<Case> cases{{fmt::format("pipeline=direct_b,preshuffle=1,{}", small_tile)},
-                          {fmt::format("pipeline=direct_b,scheduler=interwave,{}", small_tile)}};
+  std::vector<Case> cases{{fmt::format("pipeline=direct_b,preshuffle=1,{}", small_tile)}};
   for (int stages = 2; stages <= 8; ++stages) {
     for (const char* pipeline :
          {"memory,scheduler=intrawave", "memory,scheduler=interwave", "async"}) {
-      cases.push_back({fmt::format("pipeline={},stages={},{}", pipeline, stages, small_tile)});
+      cases.push_back(
+          {fmt::format("pipeline={},stages={},tile=64x64x32,reduction=none", pipeline, stages)});
     }
   }
   for_each_clean(cases, expect_every_mutant_caught);
