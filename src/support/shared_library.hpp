@@ -11,7 +11,7 @@ namespace gemmloom {
 class SharedLibrary {
  public:
   /// Opens the first of `names` that the loader accepts, if any.
-  explicit SharedLibrary(std::initializer_list<std::string> names);
+  SharedLibrary(std::initializer_list<std::string> names);
 
   [[nodiscard]] bool loaded() const { return handle_ != nullptr; }
   /// Whether the first name was not found at all, as against found and broken.
