@@ -34,7 +34,8 @@ lint: configure lint-tools
 	$(PYTHON_TOOLS)/ruff check
 	$(PYTHON_TOOLS)/mypy --strict --cache-dir $(BUILD)/mypy $(PYTHON_FILES)
 	@printf '%s\n' $(KERNEL_HEADERS) | xargs -P $(JOBS) -I{} \
-	  clang-tidy-14 --quiet {} -- -std=c++20 -Iinclude -Wno-pragma-once-outside-header
+	  clang-tidy-14 --quiet --checks=-misc-unused-using-decls {} -- \
+	  -std=c++20 -Iinclude -Wno-pragma-once-outside-header
 	run-clang-tidy-14 -quiet -j $(JOBS) -p $(BUILD) '^$(CURDIR)/(src|tests|bench|examples)/'
 
 format: lint-tools
