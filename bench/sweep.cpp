@@ -29,25 +29,31 @@ struct Settings {
   std::vector<std::string> variations;
   std::size_t top = 40, finalists = 2;
   double short_ms = 1, long_ms = 4;
+  int short_rounds = 2;
 };
 
 /// The best predicted of each family comes before any family's second, so that the model's
 /// mistakes between families show.
-std::vector<Config> varied_candidates(const Problem& problem, const Chip& chip, const Settings& settings) {
+std::vector<Config> varied_candidates(const Problem& problem, const Chip& chip,
+                                      const Settings& settings) {
   std::vector<Config> configs;
   for (const std::string& request : settings.requests) {
     std::vector<Candidate> ranked = rank_configs(problem, chip, request);
     const detail::Instruction instruction = ranked.front().config.spec.instruction;
-    std::erase_if(ranked, [&](const Candidate& c) { return c.config.spec.instruction != instruction; });
+    std::erase_if(ranked,
+                  [&](const Candidate& c) { return c.config.spec.instruction != instruction; });
     std::map<std::string, int> seen, seen_coarsely;
     for (Candidate& candidate : ranked) {
       const detail::Spec& s = candidate.config.spec;
-      const std::string coarse = fmt::format("{} {} {}", s.swap, static_cast<int>(s.reduction), candidate.config.stream_k > 0);
-      const std::string family = fmt::format("{} {} {} {} {}", coarse, static_cast<int>(s.pipeline), s.tile_m, s.waves(), s.alternate);
+      const std::string coarse = fmt::format("{} {} {}", s.swap, static_cast<int>(s.reduction),
+                                             candidate.config.stream_k > 0);
+      const std::string family = fmt::format("{} {} {} {} {}", coarse, static_cast<int>(s.pipeline),
+                                             s.tile_m, s.waves(), s.alternate);
       candidate.predicted_us *= 1 + 0.03 * seen[family]++ + 0.015 * seen_coarsely[coarse]++;
     }
     std::ranges::stable_sort(ranked, {}, &Candidate::predicted_us);
-    for (std::size_t i = 0; i < std::min(settings.top, ranked.size()); ++i) configs.push_back(ranked[i].config);
+    for (std::size_t i = 0; i < std::min(settings.top, ranked.size()); ++i)
+      configs.push_back(ranked[i].config);
   }
   return configs;
 }
@@ -67,7 +73,7 @@ class Sweep {
  public:
   explicit Sweep(const Settings& settings) : settings_(settings), file_(settings.output) {
     if (!file_) throw Error("cannot write " + settings.output);
-    fmt::print(file_, "m,n,k,dtype,precision,layout,turn_ms,us,config\n");
+    fmt::print(file_, "chip,m,n,k,dtype,precision,layout,turn_ms,us,config\n");
   }
 
   void measure(const cli::SheetRow& row, const std::vector<Config>& configs) {
@@ -76,7 +82,9 @@ class Sweep {
     cli::prepare(fixture, cli::Pass::random);
     fixture.replicate();
 
-    const std::vector<double> rough = time(row, fixture, configs, {settings_.short_ms, 2}, false);
+    const std::vector<double> rough =
+        time(row, fixture, configs, {settings_.short_ms, settings_.short_rounds},
+             settings_.long_ms == 0);
     std::multimap<double, Config> by_time;
     for (std::size_t i = 0; i < configs.size(); ++i) by_time.emplace(rough[i], configs[i]);
     std::vector<Config> finals = {configs.front()};
@@ -94,20 +102,25 @@ class Sweep {
         }
       }
     }
-    const std::vector<double> fine = time(row, fixture, finals, {settings_.long_ms, 3}, true);
+    if (settings_.long_ms == 0) finals = configs;
+    const std::vector<double> fine =
+        settings_.long_ms == 0 ? rough : time(row, fixture, finals, {settings_.long_ms, 3}, true);
     const auto fastest = std::min_element(fine.begin(), fine.end() - 1);
-    fmt::print("{:>22} choice {:.3f} best {:.3f} {}\n", cli::summary_of(problem), fine.back() / fine[0],
-               fine.back() / *fastest, to_string(finals[fastest - fine.begin()]));
+    fmt::print("{:>22} choice {:.3f} best {:.3f} {}\n", cli::summary_of(problem),
+               fine.back() / fine[0], fine.back() / *fastest,
+               to_string(finals[fastest - fine.begin()]));
     std::fflush(stdout);
     file_.flush();
   }
 
  private:
   std::vector<double> time(const cli::SheetRow& row, const cli::Fixture& fixture,
-                           const std::vector<Config>& configs, const cli::Schedule& schedule, bool with_cublas) {
+                           const std::vector<Config>& configs, const cli::Schedule& schedule,
+                           bool with_cublas) {
     const Problem& problem = row.workload.problem;
     std::vector<std::optional<LaunchPlan>> plans(configs.size());
-    jit::parallel_for(configs.size(), [&](std::size_t i) { plans[i].emplace(device_, problem, configs[i]); });
+    jit::parallel_for(configs.size(),
+                      [&](std::size_t i) { plans[i].emplace(device_, problem, configs[i]); });
     std::size_t bytes = 0;
     for (const auto& plan : plans) bytes = std::max(bytes, plan->workspace_bytes());
     const Memory workspace = cli::allocate_poisoned(device_, bytes);
@@ -116,17 +129,17 @@ class Sweep {
     sides.reserve(plans.size() + 1);
     for (const auto& plan : plans) sides.push_back(cli::side_of(*plan, fixture, workspace.get()));
     if (with_cublas) {
-      sides.emplace_back([&fixture, call = cli::cublas_calls(fixture, 1).front()](int set, void* stream) {
-        call(fixture.operands(set), stream);
-      });
+      sides.emplace_back([&fixture, call = cli::cublas_calls(fixture, 1).front()](
+                             int set, void* stream) { call(fixture.operands(set), stream); });
     }
     std::vector<double> times = cli::time_sides(fixture, sides, schedule);
     const auto layout = row.fields.find("layout");
     for (std::size_t i = 0; i < times.size(); ++i) {
-      fmt::print(file_, "{},{},{},{},{},{},{},{:.3f},\"{}\"\n", problem.m, problem.n, problem.k, name_of(problem.input),
-                  problem.precision == Precision::tf32 ? "tf32" : "exact",
-                  layout == row.fields.end() ? "rc" : layout->second, schedule.turn_ms, times[i],
-                  i < configs.size() ? to_string(configs[i]) : "cublas");
+      fmt::print(file_, "{},{},{},{},{},{},{},{},{:.3f},\"{}\"\n", device_.chip().name, problem.m,
+                 problem.n, problem.k, name_of(problem.input),
+                 problem.precision == Precision::tf32 ? "tf32" : "exact",
+                 layout == row.fields.end() ? "rc" : layout->second, schedule.turn_ms, times[i],
+                 i < configs.size() ? to_string(configs[i]) : "cublas");
     }
     return times;
   }
@@ -157,7 +170,8 @@ void sweep(const Settings& settings) {
   std::vector<std::packaged_task<void()>> compiles;
   std::vector<std::future<void>> compiled;
   for (const KernelSource& source : sources) {
-    compiled.push_back(compiles.emplace_back([&] { jit::compile_for_gpu(source, chip); }).get_future());
+    compiled.push_back(
+        compiles.emplace_back([&] { jit::compile_for_gpu(source, chip); }).get_future());
   }
   const std::jthread compiler([&](const std::stop_token& stop) {
     jit::parallel_for(compiles.size(), [&](std::size_t i) {
@@ -167,7 +181,8 @@ void sweep(const Settings& settings) {
   Sweep sweep(settings);
   for (std::size_t row = 0, ready = 0; row < rows.size(); ++row) {
     while (ready < sources_until[row]) compiled[ready++].get();
-    sweep.measure(rows[row], configs[row]);
+    // With no GPU, the sweep only fills the kernel cache.
+    if (!open_device().emulated()) sweep.measure(rows[row], configs[row]);
   }
 }
 
@@ -178,12 +193,14 @@ int main(int argc, char** argv) try {
   CLI::App app("Times many configurations of each product on a sheet");
   app.add_option("sheet", settings.sheet)->required();
   app.add_option("output", settings.output, "A CSV file of every time")->required();
-  app.add_option("--config", settings.requests, "Limits the candidates; repeat it for several sets");
+  app.add_option("--config", settings.requests,
+                 "Limits the candidates; repeat it for several sets");
   app.add_option("--top", settings.top, "Candidates from each set")->check(CLI::PositiveNumber);
   app.add_option("--finalists", settings.finalists, "How many get long turns");
   app.add_option("--vary", settings.variations, "Keys to change in each finalist; may be repeated");
   app.add_option("--short-ms", settings.short_ms);
-  app.add_option("--long-ms", settings.long_ms);
+  app.add_option("--short-rounds", settings.short_rounds)->check(CLI::PositiveNumber);
+  app.add_option("--long-ms", settings.long_ms, "0 for no long turns");
   CLI11_PARSE(app, argc, argv);
   sweep(settings);
   return 0;

@@ -102,8 +102,6 @@ struct Steps {
             narrow(partition.whole_tiles),
             narrow(partition.dealt_tiles * partition.k_tiles),
             narrow(partition.workers),
-            config.prefetch,
-            config.experiment,
             global(partial_sums),
             global(counters),
             counter_tag()};

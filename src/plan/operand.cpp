@@ -41,7 +41,7 @@ OperandPlan::OperandPlan(const Problem& problem, const Config& config, const Par
       shuffled_(side == Side::b && config.spec.preshuffled),
       by_tma_(config.spec.instruction == detail::Instruction::wgmma && problem.k > 0),
       read_once_((side == Side::a ? partition.tiles_n : partition.tiles_m) == 1 &&
-                 original_.batch == problem.batch && (config.experiment & 2) != 0) {
+                 original_.batch == problem.batch) {
   const detail::Spec& spec = config.spec;
   by_k_ = by_k_ || shuffled_;
   if (copied_) {

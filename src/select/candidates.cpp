@@ -93,6 +93,10 @@ class Enumerator {
         if (!request.waves && (spec.tile_m % (16 * waves[0]) != 0 && waves[0] > 4)) return;
         choose(request.alternate, {false, true}, [&](bool alternate) {
           spec.alternate = alternate;
+          if (alternate && !request.alternate &&
+              problem.m * problem.n * problem.batch <=
+                  int64_t{spec.tile_m} * spec.tile_n * chip.sms)
+            return;
           if (!alternate || waves[0] == 4) return clusters(spec);
           refused("alternating consumers need waves=4x1");
         });
@@ -159,10 +163,11 @@ class Enumerator {
                                  (cluster[1] > 1 && extent(spec, Side::b) <= spec.tile_n);
       const bool portable = spec.instruction != Instruction::wgmma && cluster != Pair{1, 1};
       if (!request.cluster && (lacks_partner || portable)) return;
-      Config config{.spec = spec,
-                    .sms = request.sms.value_or(0),
-                    .experiment = request.experiment.value_or(0)};
-      if (settle_memory(config.spec, chip.shared_bytes)) splits(config);
+      Config config{.spec = spec, .sms = request.sms.value_or(0)};
+      // The reduction decides what the kernel stores, so a TMA store cannot be judged yet.
+      if (settle_memory(config.spec,
+                        request.store == Store::direct ? Store::direct : Store::staged))
+        splits(config);
     });
   }
 
@@ -240,17 +245,19 @@ class Enumerator {
       spec.d_vectors = true;
       spec.reads_c = false;
     }
-    if (!settle_memory(spec, chip.shared_bytes)) return;
+    spec.store = Store::tma;
+    const bool by_tma = spec.instruction == Instruction::wgmma && why_not_epilogue(spec) == nullptr;
+    if (!settle_memory(spec, request.store.value_or(by_tma ? Store::tma : Store::staged))) return;
     const Partition partition(problem, chip, config);
     if (refused(partition.why_not(config))) return;
     config.band = request.band.value_or(best_band(spec, partition));
-    config.prefetch = request.prefetch.value_or(0);
     take(config, partition);
     if (request.stages) return;
 
     const auto also = [&](int stages) {
       Config variant = config;
       variant.spec.stages = stages;
+      add_store_buffer(variant.spec);
       if (pipeline_of(spec).why_not(variant.spec) == nullptr) {
         const Partition cut(problem, chip, variant);
         if (cut.why_not(variant) == nullptr) take(variant, cut);
@@ -263,7 +270,10 @@ class Enumerator {
       also(3);
     } else if (spec.pipeline == PipelineKind::specialized) {
       // In half of an SM's shared memory, a kernel can start while the one before it still runs.
-      const int stages = most_stages(spec, chip.shared_bytes / 2 - 512);
+      Spec small = spec;
+      small.stages = 2;
+      add_store_buffer(small);
+      const int stages = most_stages(small, chip.shared_bytes / 2 - 512);
       if (stages >= 3 && stages < spec.stages) also(stages);
     }
   }
@@ -276,27 +286,28 @@ class Enumerator {
     return spec.stages;
   }
 
-  /// Chooses the store and the stages, and says whether the kernel can then be built.
-  bool settle_memory(Spec& spec, int budget) {
+  /// Chooses the stages, and says whether the kernel can then be built.
+  bool settle_memory(Spec& spec, Store store) {
+    const int budget = chip.shared_bytes;
     const bool ring =
         spec.pipeline == PipelineKind::specialized || spec.pipeline == PipelineKind::async;
     const bool paired =
         spec.pipeline == PipelineKind::pingpong || spec.pipeline == PipelineKind::direct_b;
     spec.stages = request.stages.value_or(ring || paired ? 2 : 1);
-    spec.store = Store::tma;
-    const bool by_tma = spec.instruction == Instruction::wgmma && why_not_epilogue(spec) == nullptr;
-    spec.store = request.store.value_or(by_tma ? Store::tma : Store::staged);
+    spec.store = store;
     spec.store_buffers = 1;
     if (refused(pipeline_of(spec).why_not(spec))) return false;
 
     if (ring && !request.stages) spec.stages = most_stages(spec, budget);
     if (shared_bytes_of(spec) > budget) return !refused("the stages do not fit in shared memory");
-    // Whatever is left lets a wave stage one patch while TMA reads the one before.
-    if (spec.store == Store::tma && patches_per_wave(spec) > 1) {
-      spec.store_buffers = 2;
-      if (shared_bytes_of(spec) > budget) spec.store_buffers = 1;
-    }
+    add_store_buffer(spec);
     return true;
+  }
+
+  /// Whatever memory is left lets a wave stage one patch while TMA reads the one before.
+  void add_store_buffer(Spec& spec) const {
+    spec.store_buffers = spec.store == Store::tma && patches_per_wave(spec) > 1 ? 2 : 1;
+    if (shared_bytes_of(spec) > chip.shared_bytes) spec.store_buffers = 1;
   }
 
   /// The band that makes one wave of tiles about square, and so reads the least.

@@ -13,8 +13,6 @@ struct Config {
   int stream_k = 0;  // the last waves, whose K tiles are dealt out evenly
   int band = 1;      // rows of tiles that are walked together, for L2's sake
   int sms = 0;       // the most SMs to use, or 0 for all
-  int prefetch = 0;  // K tiles fetched into L2 while the previous kernel ends
-  int experiment = 0;
 
   bool operator==(const Config&) const = default;
 };

@@ -64,6 +64,10 @@ class Model {
                ? real(cut_.rows) / real(cut_.tiles_m * spec_.cluster_m * spec_.tile_m)
                : real(cut_.columns) / real(cut_.tiles_n * spec_.cluster_n * spec_.tile_n);
   }
+  /// The lines of a K tile that lie past the matrix's edge, on average.
+  [[nodiscard]] double outside_lines(Side side) const {
+    return (1 - filled(side)) * tile_bytes(side) / 128;
+  }
   [[nodiscard]] double output_bytes() const {
     return real(cut_.rows) * real(cut_.columns) * real(problem_.batch) *
            element_bytes(problem_.output);
@@ -92,10 +96,13 @@ class Model {
     };
     const double load = (moved(Side::a) + moved(Side::b)) / c_.sm_bytes_per_clock;
     if (by_wgmma()) {
+      const double outside =
+          (outside_lines(Side::a) + outside_lines(Side::b)) * c_.outside_line_clocks;
       const double exposed = spec_.waves() == 4 ? c_.lone_team_clocks : 0;
       const double busy = std::max(math_clocks(), shared_clocks());
+      const double latency = c_.load_latency + busy + outside * 4;
       return slowest(
-          {busy + exposed, load, c_.step_clocks, (c_.load_latency + busy) / (spec_.stages - 1)});
+          {busy + exposed, load + outside, c_.step_clocks, latency / (spec_.stages - 1)});
     }
     // Only other waves, or a pipeline's own overlap, hide barriers and reads.
     const detail::Needs needs = needs_of(spec_);

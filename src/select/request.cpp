@@ -91,9 +91,7 @@ void for_each_key(Request& request, Visit visit) {
   visit("stream_k", request.stream_k, Numbers{0, 1000});
   visit("store", request.store, Words{{"direct", "staged", "tma"}});
   visit("band", request.band, Numbers{1, 4096});
-  visit("prefetch", request.prefetch, Numbers{0, 256});
   visit("sms", request.sms, Numbers{1, 4096});
-  visit("experiment", request.experiment, Numbers{0, 4096});
 }
 
 void read_setting(Request& request, std::string_view setting) {
@@ -138,7 +136,6 @@ std::string to_string(const Config& config) {
   if (spec.pipeline == detail::PipelineKind::specialized) {
     request.alternate = spec.alternate;
     request.cluster = {spec.cluster_m, spec.cluster_n};
-    request.prefetch = config.prefetch;
   } else {
     request.scheduler = spec.scheduler;
   }
@@ -153,7 +150,6 @@ std::string to_string(const Config& config) {
   request.store = spec.store;
   request.band = config.band;
   if (config.sms > 0) request.sms = config.sms;
-  if (config.experiment > 0) request.experiment = config.experiment;
 
   std::vector<std::string> settings;
   for_each_key(request, [&](std::string_view key, const auto& field, const auto& format) {

@@ -53,7 +53,9 @@ class MachineCode : public ::testing::Test {
 };
 using WideMachineCode = MachineCode;
 
-cli::Fields square(cli::Fields fields = {}) { return with_shape(std::move(fields), 4096, 4096, 4096); }
+cli::Fields square(cli::Fields fields = {}) {
+  return with_shape(std::move(fields), 4096, 4096, 4096);
+}
 
 TEST_F(MachineCode, TheSheetsKernelsAreClean) {
   for (const cli::SheetRow& row : cli::read_sheet(GEMMLOOM_SOURCE_DIR "/bench/dense.csv").rows) {
@@ -70,7 +72,8 @@ TEST_F(MachineCode, EachPipelineTypeAndChipIsClean) {
   add_choice(h100, square({{"out_dtype", "f32"}, {"layout", "rr"}}));
   add_choice(h100, square({{"dtype", "f32"}, {"precision", "tf32"}}));
   for (const char* chip : {"h100", "a100", "rtx4090", "rtx5090"}) {
-    for (const char* dtype : {"f16", "f32", "f64"}) add_choice(find_chip(chip), square({{"dtype", dtype}}));
+    for (const char* dtype : {"f16", "f32", "f64"})
+      add_choice(find_chip(chip), square({{"dtype", dtype}}));
   }
   expect_clean();
 }
@@ -86,12 +89,17 @@ TEST_F(WideMachineCode, DrawnCandidatesAreClean) {
                                              {{"dtype", "f32"}, {"precision", "tf32"}},
                                              {{"dtype", "f64"}}};
   for (std::size_t draw = 0; draw < 160; ++draw) {
-    const auto extent = [&] { return static_cast<std::int64_t>(8 * (1 + random() % 600) + draw % 7 / 6); };
+    const auto extent = [&] {
+      return static_cast<std::int64_t>(8 * (1 + random() % 600) + draw % 7 / 6);
+    };
     const std::int64_t m = extent();
     const cli::Fields fields = with_shape(variants[draw % variants.size()], m, extent(), 4096);
-    const std::string_view pipeline = pipelines[draw % 3 == 0 ? random() % std::size(pipelines) : 0].name;
-    const std::string request = pipeline == "specialized" ? "" : fmt::format("pipeline={}", pipeline);
-    const std::vector<Candidate> ranked = rank_configs(cli::parse_workload(fields).problem, h100, request);
+    const std::string_view pipeline =
+        pipelines[draw % 3 == 0 ? random() % std::size(pipelines) : 0].name;
+    const std::string request =
+        pipeline == "specialized" ? "" : fmt::format("pipeline={}", pipeline);
+    const std::vector<Candidate> ranked =
+        rank_configs(cli::parse_workload(fields).problem, h100, request);
     add(h100, fields, ranked[random() % std::min<std::size_t>(ranked.size(), 20)].config);
   }
   expect_clean();

@@ -9,11 +9,13 @@ void check_every_k(const std::vector<std::string>& requests, const cli::Fields& 
   std::vector<Product> products;
   for (const std::string& request : requests) {
     const Config config =
-        make_product(with_shape(fields, 72, 72, 64), request + ",swap=0,split_k=1,stream_k=0").config;
+        make_product(with_shape(fields, 72, 72, 64), request + ",swap=0,split_k=1,stream_k=0")
+            .config;
     const detail::Spec& spec = config.spec;
     for (int k_tiles = 0; k_tiles <= 2 * spec.stages + 2; ++k_tiles) {
       const int k = std::max(k_tiles * spec.tile_k - k_tiles % 2 * 8, 0);
-      products.push_back(make_product(with_shape(fields, spec.tile_m + 8, spec.tile_n + 24, k), config));
+      products.push_back(
+          make_product(with_shape(fields, spec.tile_m + 8, spec.tile_n + 24, k), config));
       products.back().config.sms = spec.cluster_size();
     }
   }
@@ -31,13 +33,15 @@ std::vector<std::string> portable_requests(std::string_view tile) {
                                        "async,stages=4,scheduler=interwave",
                                        "direct_b",
                                        "wave_groups"};
-  for (std::string& request : requests) request = fmt::format("pipeline={},tile={},waves=2x2", request, tile);
+  for (std::string& request : requests)
+    request = fmt::format("pipeline={},tile={},waves=2x2", request, tile);
   return requests;
 }
 
 TEST(Pipelines, PortableOnesTakeAnyK) {
   check_every_k(portable_requests("64x64x32"));
-  check_every_k({"pipeline=direct_b,preshuffle=1,tile=64x64x32", "pipeline=memory,stages=8,tile=64x64x32"});
+  check_every_k(
+      {"pipeline=direct_b,preshuffle=1,tile=64x64x32", "pipeline=memory,stages=8,tile=64x64x32"});
 }
 
 TEST(Pipelines, SpecializedTakesAnyK) {
@@ -60,14 +64,16 @@ TEST(WidePipelines, EveryTypeAndLayoutTakesAnyK) {
   check_every_k(portable_requests("64x32x64"), {{"dtype", "f16"}, {"layout", "crc"}});
   check_every_k(portable_requests("32x32x16"), {{"dtype", "f32"}, {"layout", "rr"}});
   check_every_k(portable_requests("32x32x16"), {{"dtype", "f64"}, {"layout", "cc"}});
-  check_every_k(portable_requests("32x64x16"), {{"dtype", "f32"}, {"precision", "tf32"}, {"layout", "cr"}});
+  check_every_k(portable_requests("32x64x16"),
+                {{"dtype", "f32"}, {"precision", "tf32"}, {"layout", "cr"}});
 }
 
 TEST(WidePipelines, MemoryTakesEveryDepth) {
   std::vector<std::string> requests;
   for (int depth = 2; depth <= 8; ++depth) {
     for (const char* scheduler : {"intrawave", "interwave"}) {
-      requests.push_back(fmt::format("pipeline=memory,tile=64x64x32,stages={},scheduler={}", depth, scheduler));
+      requests.push_back(
+          fmt::format("pipeline=memory,tile=64x64x32,stages={},scheduler={}", depth, scheduler));
     }
   }
   check_every_k(requests);

@@ -57,7 +57,8 @@ class Draw {
     }
     const auto lead = [&](const char* name, std::int64_t line) {
       const std::int64_t aligned = 8 - line % 8;
-      fields[name] = std::to_string(line + (tidy ? any({0, 0, 8}) : any<std::int64_t>({0, 3, aligned, aligned})));
+      fields[name] = std::to_string(
+          line + (tidy ? any({0, 0, 8}) : any<std::int64_t>({0, 3, aligned, aligned})));
     };
     lead("lda", layout[0] == 'r' ? k : m);
     lead("ldb", layout[1] == 'r' ? n : k);
@@ -77,13 +78,14 @@ class Draw {
     const auto maybe = [&](std::size_t odds, std::initializer_list<const char*> settings) {
       if (one_in(odds)) request += fmt::format(",{}", any(settings));
     };
-    maybe(2, {"split_k=2", "split_k=3,reduction=workspace", "split_k=7", "stream_k=1", "stream_k=2"});
+    maybe(2,
+          {"split_k=2", "split_k=3,reduction=workspace", "split_k=7", "stream_k=1", "stream_k=2"});
     maybe(2, {"sms=2", "sms=5", "sms=8"});
     maybe(3, {"store=direct", "store=staged", "store=tma"});
     maybe(3, {"band=1", "band=2", "band=3"});
     if (pipeline == "specialized") {
       maybe(3, {"cluster=2x1", "cluster=1x2", "cluster=2x2", "cluster=4x1"});
-      maybe(3, {"stages=2", "stages=3", "prefetch=3"});
+      maybe(3, {"stages=2", "stages=3"});
     }
     if (pipeline == "direct_b") maybe(2, {"preshuffle=1"});
     if (pipeline == "async") maybe(3, {"scheduler=interwave"});

@@ -34,8 +34,8 @@ inline Product make_product(const cli::Fields& fields, const Config& config) {
 }
 
 inline Product make_product(const cli::Fields& fields, std::string_view request = {}) {
-  return make_product(fields, choose_config(cli::parse_workload(fields).problem,
-                                            open_device().chip(), request));
+  return make_product(
+      fields, choose_config(cli::parse_workload(fields).problem, open_device().chip(), request));
 }
 
 inline void expect_right(const std::vector<Product>& products, Device& device = open_device()) {

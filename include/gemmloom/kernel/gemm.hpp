@@ -79,25 +79,13 @@ class Parts {
     }
   }
 
-  /// Warms the caches for the first TMA loads, while the previous kernel ends. Call from one lane.
+  /// Fetches the tensor maps while the previous kernel ends. Call it from one lane.
   GEMMLOOM_INLINE void prefetch() const {
     if (params_.a.k == 0) return;  // an empty operand has no map
     prefetch_map(params_.a.map);
     prefetch_map(params_.b.map);
     epilogue_.prefetch();
-    if (params_.partition.prefetch == 0) return;
-    const Work work = partitioner_.peek();
-    auto tiles = seek(work);
-    GEMMLOOM_NO_UNROLL
-    for (int k = lesser(params_.partition.prefetch, work.k_tiles()); k > 0; --k) {
-      if (params_.a.rows >= params_.b.rows) {
-        tiles.a.prefetch();
-      } else {
-        tiles.b.prefetch();
-      }
-    }
   }
-  GEMMLOOM_INLINE int experiment() const { return params_.partition.experiment; }
 
  private:
   template <Spec, class>

@@ -48,7 +48,7 @@ detail::TensorMap encode_tensor_map(const TensorShape& shape, const void* first)
   const CUresult result = GEMMLOOM_DRIVER(cuTensorMapEncodeTiled)(
       &map, data_type(shape.type), box.size(), const_cast<void*>(first), shape.extents.data(),
       shape.stride_bytes.data(), box.data(), element_strides.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
-      swizzle(shape.swizzle_bytes), CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
+      swizzle(shape.swizzle_bytes), CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
       CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   if (result != CUDA_SUCCESS) {
     fail(result,

@@ -47,7 +47,7 @@ class Machine {
   virtual void load(void* value, Global from, int bytes, Site) = 0;
   virtual void store(Shared to, const void* value, int bytes, Site) = 0;
   virtual void store(Global to, const void* value, int bytes, Site) = 0;
-  virtual u64 load_acquire(Global from, Site) = 0;                              // ld.acquire.gpu
+  virtual u64 load_acquire(Global from, Site) = 0;                             // ld.acquire.gpu
   virtual u64 compare_and_swap(Global at, u64 expected, u64 value, Site) = 0;  // atom.acq_rel.gpu
 
   /// bar.sync. Barrier 0 with `threads` 0 is the whole workgroup.

@@ -8,7 +8,6 @@ namespace gemmloom::detail {
 #if GEMMLOOM_EMULATED
 
 inline void prefetch_map(const TensorMap& /*map*/) {}
-inline void tensor_prefetch(const TensorMap& /*map*/, TensorPoint /*at*/, bool /*read_once*/) {}
 template <bool Multicast>
 void tensor_load(Shared to, const TensorMap& map, TensorPoint at, Mbarrier landed, u32 ranks,
                  bool /*read_once*/, Site site) {
@@ -36,13 +35,6 @@ constexpr u64 l2_policy(bool read_once) {
 
 GEMMLOOM_INLINE void prefetch_map(const TensorMap& map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(&map));
-}
-/// Fetches a box into L2. L2 is coherent, so this is safe while an earlier grid still writes.
-GEMMLOOM_INLINE void tensor_prefetch(const TensorMap& map, TensorPoint at, bool read_once) {
-  asm volatile(
-      "cp.async.bulk.prefetch.tensor.3d.L2.global.L2::cache_hint [%0, {%1, %2, %3}], %4;" ::"l"(
-          &map),
-      "r"(at.inner), "r"(at.outer), "r"(at.batch), "l"(l2_policy(read_once)));
 }
 
 #define GEMMLOOM_TENSOR_LOAD \

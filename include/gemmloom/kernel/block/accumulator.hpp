@@ -54,7 +54,8 @@ class Accumulator {
   }
   template <class Handle>
   GEMMLOOM_INLINE void save(Handle to, Site site = Site::here()) {
-    save(to, [&](Handle place, const Vector<T>& vector) { store(place, vector, site); }, site);
+    save(
+        to, [&](Handle place, const Vector<T>& vector) { store(place, vector, site); }, site);
   }
 
   /// Adds a copy that the same wave of some other team saved.

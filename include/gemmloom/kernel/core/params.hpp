@@ -31,8 +31,6 @@ struct PartitionParams {
   u32 whole_tiles;
   u32 dealt_k_tiles;
   u32 workers;
-  int prefetch;
-  int experiment;
   Global partial_sums, counters;
   u64 counter_tag;
 };

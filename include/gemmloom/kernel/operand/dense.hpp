@@ -152,15 +152,6 @@ class TensorCursor {
     k_ += S.tile_k;
   }
 
-  /// Fetches the next K tile only as far as L2.
-  GEMMLOOM_INLINE void prefetch() {
-    GEMMLOOM_UNROLL
-    for (int slab = 0; slab < slabs; ++slab) {
-      tensor_prefetch(operand_.map, corner(slab), operand_.read_once);
-    }
-    k_ += S.tile_k;
-  }
-
  private:
   GEMMLOOM_INLINE TensorPoint corner(int slab) const {
     const int along = slab * width / bytes_of(S.input);

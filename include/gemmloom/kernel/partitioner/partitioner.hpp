@@ -25,11 +25,9 @@ class Partitioner {
   GEMMLOOM_INLINE Work next(Site site = Site::here()) {
     const Work work = take();
     wait_for_earlier_grids(site);
+    let_next_grid_start();  // it sets itself up, and then waits in the same way
     return work;
   }
-
-  /// What `next` will give. It does not wait, so it serves only for prefetching.
-  GEMMLOOM_INLINE Work peek() const { return Partitioner(*this).take(); }
 
  private:
   GEMMLOOM_INLINE static u32 clusters() { return workgroup_count() / S.cluster_size(); }

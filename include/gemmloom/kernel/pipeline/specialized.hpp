@@ -36,7 +36,7 @@ struct SpecializedPipeline {
   static constexpr const char* why_not(const Spec& spec) {
     if (spec.stages < 2) return "a ring needs at least 2 stages";
     if (consumer_groups(spec) > 3) return "there can be at most 12 consumer waves";
-    if (spec.sums_per_lane() > (consumer_groups(spec) == 3 ? 112 : 208)) {
+    if (spec.sums_per_lane() > (consumer_groups(spec) == 3 ? 96 : 208)) {
       return "the tile's sums do not fit in registers";
     }
     return nullptr;
@@ -82,7 +82,6 @@ struct SpecializedPipeline {
     Ring<spec.stages> ring;
     parts.prefetch();
     while (const Work work = parts.next()) {
-      if (parts.experiment() & 1) let_next_grid_start();
       auto tiles = parts.seek(work);
       for_each_k_tile<1>(work, [&](int /*phase*/) {
         barriers.empty(ring.slot).wait(ring.parity ^ 1);
@@ -90,7 +89,6 @@ struct SpecializedPipeline {
         ring.advance();
       });
     }
-    let_next_grid_start();
     // Other workgroups' consumers arrive on these barriers, so this one must outlive them.
     if constexpr (spec.suppliers() > 1) {
       GEMMLOOM_NO_UNROLL
