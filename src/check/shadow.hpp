@@ -31,7 +31,7 @@ class Shadow {
     Mask bytes;
   };
   /// Each byte's last write, and the reads since.
-  struct Cell {
+  struct Cell {  // NOLINT(bugprone-exception-escape): moving a small_vector allocates nothing
     boost::container::small_vector<Access, 1> writes;
     std::vector<Access> reads;
   };

@@ -311,9 +311,7 @@ TEST_F(Check, EndlessSpin) {
   launch = {1};
   launch.settings.most_operations = 1 << 20;
   expect(Hazard::endless_spin, {one}, [](const Hand& h, bool faulty) {
-    do {
-      h.store(h.shared, 1, one);
-    } while (faulty);
+    for (u32 left = 5; left != 0; left -= faulty ? 2 : 1) h.store(h.shared, 1, one);
   });
 }
 

@@ -71,6 +71,7 @@ struct Statement {
   [[nodiscard]] bool matches(Operation other, Site site) const {
     return operation == other && line == site.line && file == site.file;
   }
+  // NOLINTNEXTLINE(modernize-use-nullptr): the 0 is in the code that the compiler generates
   auto operator<=>(const Statement&) const = default;
 };
 Statement statement_of(const Event& event);

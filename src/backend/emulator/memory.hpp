@@ -51,7 +51,6 @@ class AddressSpaces {
   [[nodiscard]] Bytes in_peer(Bytes bytes, int rank) const;
 
   [[nodiscard]] std::byte* data(Bytes bytes) {
-    // NOLINTNEXTLINE(performance-no-int-to-ptr): a Global is a host address
     if (bytes.workgroup == Bytes::global) return reinterpret_cast<std::byte*>(bytes.first);
     return &shared_[u64{shared_bytes_} * (bytes.workgroup - first_workgroup_) + bytes.first];
   }
