@@ -48,3 +48,14 @@ foreach(folder IN LISTS test_folders)
     ${area}_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES
     PROPERTIES TIMEOUT 1200 ENVIRONMENT GEMMLOOM_CACHE_DIR=${PROJECT_BINARY_DIR}/kernel-cache)
 endforeach()
+
+# The examples, run as their comments say.
+add_test(NAME Examples.Matmul COMMAND examples_matmul)
+set(pipeline --source ${PROJECT_SOURCE_DIR}/examples/double_buffer.hpp --config
+             pipeline=async,stages=2)
+add_test(NAME Examples.PipelineIsClean COMMAND gemmloom_command check --barriers ${pipeline})
+add_test(NAME Examples.PipelineIsRight COMMAND gemmloom_command run -m 200 -n 136 -k 520
+                                               ${pipeline})
+set_tests_properties(Examples.Matmul PROPERTIES PASS_REGULAR_EXPRESSION "^58 64\n139 154\n")
+set_tests_properties(Examples.Matmul Examples.PipelineIsClean Examples.PipelineIsRight
+                     PROPERTIES ENVIRONMENT GEMMLOOM_CACHE_DIR=${PROJECT_BINARY_DIR}/kernel-cache)

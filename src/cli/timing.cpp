@@ -20,7 +20,9 @@ int sets_for(const Problem& problem) {
   constexpr double cycle_bytes = 200e6;
   constexpr double most_sets = 2048;  // tiny products would need graphs of millions of nodes
   const double bytes = std::max(operand_bytes(problem), 1.0);
-  return static_cast<int>(std::min(std::floor(cycle_bytes / bytes) + 1, most_sets));
+  // With a single set, a kernel that evicts its large operand first could keep the small one in L2.
+  const double fewest = bytes < 10 * cycle_bytes ? 2 : 1;
+  return static_cast<int>(std::clamp(std::floor(cycle_bytes / bytes) + 1, fewest, most_sets));
 }
 
 double median(std::vector<double> values) {

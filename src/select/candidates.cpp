@@ -257,7 +257,7 @@ class Enumerator {
     const auto also = [&](int stages) {
       Config variant = config;
       variant.spec.stages = stages;
-      add_store_buffer(variant.spec);
+      add_store_buffers(variant.spec);
       if (pipeline_of(spec).why_not(variant.spec) == nullptr) {
         const Partition cut(problem, chip, variant);
         if (cut.why_not(variant) == nullptr) take(variant, cut);
@@ -269,12 +269,14 @@ class Enumerator {
     } else if (spec.pipeline == PipelineKind::async && spec.stages > 3) {
       also(3);
     } else if (spec.pipeline == PipelineKind::specialized) {
-      // In half of an SM's shared memory, a kernel can start while the one before it still runs.
-      Spec small = spec;
-      small.stages = 2;
-      add_store_buffer(small);
-      const int stages = most_stages(small, chip.shared_bytes / 2 - 512);
+      Spec lean = spec;
+      lean.store_buffers = 1;
+      const int stages = most_stages(lean, half_sm());
       if (stages >= 3 && stages < spec.stages) also(stages);
+      // One stage fewer leaves room for more of the output.
+      const bool stalls = spec.store == Store::tma && spec.store_buffers < patches_per_wave(spec);
+      if (stalls && spec.stages > std::max(stages + 1, 3) && partition.tiles > partition.slots)
+        also(spec.stages - 1);
     }
   }
 
@@ -300,14 +302,22 @@ class Enumerator {
 
     if (ring && !request.stages) spec.stages = most_stages(spec, budget);
     if (shared_bytes_of(spec) > budget) return !refused("the stages do not fit in shared memory");
-    add_store_buffer(spec);
+    add_store_buffers(spec);
     return true;
   }
 
-  /// Whatever memory is left lets a wave stage one patch while TMA reads the one before.
-  void add_store_buffer(Spec& spec) const {
-    spec.store_buffers = spec.store == Store::tma && patches_per_wave(spec) > 1 ? 2 : 1;
-    if (shared_bytes_of(spec) > chip.shared_bytes) spec.store_buffers = 1;
+  /// In half of an SM's shared memory, a kernel can start while the one before it still runs.
+  [[nodiscard]] int half_sm() const { return chip.shared_bytes / 2 - 512; }
+  [[nodiscard]] int shared_budget(Spec spec) const {
+    spec.store_buffers = 1;
+    return shared_bytes_of(spec) <= half_sm() ? half_sm() : chip.shared_bytes;
+  }
+
+  /// Whatever memory is left lets a wave go back to multiplying while TMA still reads its patches.
+  void add_store_buffers(Spec& spec) const {
+    const int budget = shared_budget(spec);
+    spec.store_buffers = spec.store == Store::tma ? patches_per_wave(spec) : 1;
+    while (spec.store_buffers > 1 && shared_bytes_of(spec) > budget) --spec.store_buffers;
   }
 
   /// The band that makes one wave of tiles about square, and so reads the least.

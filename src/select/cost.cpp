@@ -47,12 +47,16 @@ class Model {
     const double energy_us =
         per_sm * math_clocks() * c_.math_energy * (useful + (1 - useful) * c_.padding_energy) +
         per_sm * shared_clocks() * c_.shared_energy + l2_us * c_.l2_energy +
+        per_sm * (tile_bytes(Side::a) + tile_bytes(Side::b)) / 128 * c_.fill_energy +
         memory_us * c_.memory_energy;
 
-    const double last_tile_us = (epilogue_clocks() + joining_clocks()) / chip_.clocks_per_us;
-    const double path_us = path_clocks() / chip_.clocks_per_us;
-    return slowest({slowest({path_us, l2_us, memory_us}) + last_tile_us + launch_us(), energy_us}) +
-           copies_us();
+    const double fixed_us =
+        (epilogue_clocks() + joining_clocks()) / chip_.clocks_per_us + launch_us();
+    const double path_us = slowest({path_clocks() / chip_.clocks_per_us, l2_us}) + fixed_us;
+    // Idle time buys a higher clock, but at a higher voltage: it is won back only in part.
+    const double capped_us = path_us * std::pow(energy_us / path_us, c_.energy_share);
+    const double streaming_us = memory_us + fixed_us * c_.streaming_exposure + c_.streaming_us;
+    return slowest({std::max(path_us, capped_us), streaming_us}) + copies_us();
   }
 
  private:
@@ -64,9 +68,19 @@ class Model {
                ? real(cut_.rows) / real(cut_.tiles_m * spec_.cluster_m * spec_.tile_m)
                : real(cut_.columns) / real(cut_.tiles_n * spec_.cluster_n * spec_.tile_n);
   }
-  /// The lines of a K tile that lie past the matrix's edge, on average.
+  /// The lines of a K tile that lie past the matrix's edge. The fewer tiles an SM takes, the more
+  /// the worst of them counts, and not the average.
   [[nodiscard]] double outside_lines(Side side) const {
-    return (1 - filled(side)) * tile_bytes(side) / 128;
+    const double mean = 1 - filled(side);
+    const double tiles =
+        real(side == Side::a ? cut_.tiles_m * spec_.cluster_m : cut_.tiles_n * spec_.cluster_n);
+    const double rounds = std::ceil(real(cut_.tiles) / real(cut_.slots));
+    return (mean + (std::min(mean * tiles, 1.0) - mean) * c_.worst_tile_weight / rounds) *
+           tile_bytes(side) / 128;
+  }
+  /// How many clusters read each line of an operand.
+  [[nodiscard]] double readers(Side side) const {
+    return real(side == Side::a ? cut_.tiles_n : cut_.tiles_m);
   }
   [[nodiscard]] double output_bytes() const {
     return real(cut_.rows) * real(cut_.columns) * real(problem_.batch) *
@@ -98,11 +112,12 @@ class Model {
     if (by_wgmma()) {
       const double outside =
           (outside_lines(Side::a) + outside_lines(Side::b)) * c_.outside_line_clocks;
-      const double exposed = spec_.waves() == 4 ? c_.lone_team_clocks : 0;
-      const double busy = std::max(math_clocks(), shared_clocks());
-      const double latency = c_.load_latency + busy + outside * 4;
+      const double exposed = c_.team_clocks * 4 / spec_.waves();
+      const double busy = slowest({math_clocks(), shared_clocks()});
+      const double latency = c_.load_latency + busy + outside * c_.outside_latency_weight +
+                             (spec_.suppliers() > 1 ? c_.multicast_latency : 0);
       return slowest(
-          {busy + exposed, load + outside, c_.step_clocks, latency / (spec_.stages - 1)});
+          {busy + exposed, load + outside + c_.step_clocks, latency / (spec_.stages - 1)});
     }
     // Only other waves, or a pipeline's own overlap, hide barriers and reads.
     const detail::Needs needs = needs_of(spec_);
@@ -125,13 +140,16 @@ class Model {
     const double patches = patches_per_wave(spec_) + spec_.sums_per_lane() *
                                                          bytes_of(spec_.output) / 64.0 *
                                                          spec_.waves() / 4;
-    return c_.tile_clocks + patch * patches;
+    const double waiting =
+        spec_.store == detail::Store::tma ? patches_per_wave(spec_) - spec_.store_buffers : 0;
+    return c_.tile_clocks + patch * patches + waiting * spec_.waves() * c_.buffer_wait_clocks;
   }
 
   [[nodiscard]] double joining_clocks() const {
     const double sums = static_cast<double>(spec_.tile_m) * spec_.tile_n * spec_.sum_bytes();
     if (spec_.reduction == Reduction::cluster) {
-      return c_.cluster_sum_clocks + inbox_bytes(spec_) / c_.cluster_sum_bytes_per_clock;
+      return c_.cluster_sum_clocks +
+             (inbox_bytes(spec_) + sums * c_.cluster_send_weight) / c_.cluster_sum_bytes_per_clock;
     }
     if (spec_.reduction != Reduction::workspace || cut_.dealt_tiles == 0) return 0;
     const double parts = std::max(
@@ -176,6 +194,14 @@ class Model {
     const double room = chip_.l2_bytes * c_.l2_useful_share;
     const double missed = 1 - room / std::max(wave_bytes + room / 2, room);
     double reads = a + b + std::max(wave_bytes * per_matrix / wave - a - b, 0.0) * missed;
+    // Measured: multicast pairs that share a line with other clusters wait longer for memory.
+    const auto contested = [&](Side side) {
+      const double weight = spec_.suppliers() == 1    ? c_.contested_alone
+                            : spec_.sharers(side) > 1 ? c_.contested_shared
+                                                      : c_.contested_unshared;
+      return (1 - 1 / readers(side)) * weight;
+    };
+    reads += a * contested(Side::a) + b * contested(Side::b);
     if (config_.stream_k > 0) {
       // Workers at different depths of K share a line only if L2 keeps it.
       const double unshared = real(cut_.dealt_tiles) / real(problem_.batch) *
@@ -186,11 +212,13 @@ class Model {
   }
 
   [[nodiscard]] double launch_us() const {
-    double us = c_.launch_us + (spec_.cluster_size() > 1 ? c_.cluster_launch_us : 0);
+    double us = c_.launch_us + (spec_.cluster_size() - 1) * c_.cluster_launch_us;
     const bool shares_sm =
         2 * (shared_bytes_of(spec_) + 512) <= chip_.shared_bytes &&
         (spec_.sums_per_lane() + 40) * (thread_count(spec_, needs_of(spec_)) + 96) <= 32768;
     if (!shares_sm) us += c_.unshared_sm_us;
+    us += (tile_bytes(Side::a) + tile_bytes(Side::b)) / c_.first_stage_bytes_per_clock /
+          chip_.clocks_per_us;
     if (spec_.reduction == Reduction::launch) {
       us += c_.second_launch_us +
             2 * real(cut_.partial_bytes) / c_.l2_bytes_per_clock / chip_.clocks_per_us;

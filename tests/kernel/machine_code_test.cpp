@@ -7,7 +7,7 @@
 #include "select/pipelines.hpp"
 #include "support/products.hpp"
 
-namespace gemmloom::testing {
+namespace gemmloom::tests {
 namespace {
 
 class MachineCode : public ::testing::Test {
@@ -106,4 +106,4 @@ TEST_F(WideMachineCode, DrawnCandidatesAreClean) {
 }
 
 }  // namespace
-}  // namespace gemmloom::testing
+}  // namespace gemmloom::tests

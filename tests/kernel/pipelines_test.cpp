@@ -1,7 +1,7 @@
 // Every pipeline and scheduler, at every length of K that its prologue and tail could get wrong.
 #include "support/products.hpp"
 
-namespace gemmloom::testing {
+namespace gemmloom::tests {
 namespace {
 
 /// One SM takes all four tiles, so that whatever a pipeline carries between them is tested too.
@@ -80,4 +80,4 @@ TEST(WidePipelines, MemoryTakesEveryDepth) {
 }
 
 }  // namespace
-}  // namespace gemmloom::testing
+}  // namespace gemmloom::tests

@@ -4,7 +4,7 @@
 #include "select/pipelines.hpp"
 #include "support/products.hpp"
 
-namespace gemmloom::testing {
+namespace gemmloom::tests {
 namespace {
 
 class Draw {
@@ -132,4 +132,4 @@ TEST(Property, DrawnProductsAreRight) { check_draws(0, 60); }
 TEST(WideProperty, DrawnProductsAreRight) { check_draws(1000, 400); }
 
 }  // namespace
-}  // namespace gemmloom::testing
+}  // namespace gemmloom::tests

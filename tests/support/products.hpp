@@ -12,7 +12,7 @@
 #include "jit/compile.hpp"
 #include "select/selector.hpp"
 
-namespace gemmloom::testing {
+namespace gemmloom::tests {
 
 struct Product {
   cli::Workload workload;
@@ -51,4 +51,4 @@ inline void expect_right(const std::vector<Product>& products, Device& device = 
   }
 }
 
-}  // namespace gemmloom::testing
+}  // namespace gemmloom::tests

@@ -8,6 +8,7 @@
 #include "backend/device.hpp"
 #include "gemmloom/gemmloom.hpp"
 #include "support/small_kernel.hpp"
+#include "support/streams.hpp"
 
 namespace gemmloom::tests {
 namespace {
@@ -33,31 +34,11 @@ KernelSource mover(const std::string& variant = "") {
                       "struct Params { int* to; const int* from; int value; };");
 }
 
-class Gpu : public testing::Test {
+class Gpu : public StreamsTest {
  protected:
   void SetUp() override {
-    if (device.emulated()) GTEST_SKIP() << "no GPU";
+    StreamsTest::SetUp();
     device.fill(results.get(), 0, slots * sizeof(int));
-  }
-  void TearDown() override {
-    for (CUgraphExec graph : graphs_) GEMMLOOM_CU(cuGraphExecDestroy, graph);
-    for (CUstream stream : streams_) GEMMLOOM_CU(cuStreamDestroy, stream);
-  }
-
-  CUstream new_stream() {
-    GEMMLOOM_CU(cuStreamCreate, &streams_.emplace_back(), CU_STREAM_NON_BLOCKING);
-    return streams_.back();
-  }
-
-  /// In the strictest mode. Only the instance is kept, so it alone must keep its memory alive.
-  CUgraphExec capture(CUstream stream, const std::function<void()>& work) {
-    GEMMLOOM_CU(cuStreamBeginCapture, stream, CU_STREAM_CAPTURE_MODE_GLOBAL);
-    EXPECT_NO_THROW(work());
-    CUgraph graph = nullptr;
-    GEMMLOOM_CU(cuStreamEndCapture, stream, &graph);
-    GEMMLOOM_CU(cuGraphInstantiateWithFlags, &graphs_.emplace_back(), graph, 0);
-    GEMMLOOM_CU(cuGraphDestroy, graph);
-    return graphs_.back();
   }
 
   int* slot(int index) { return reinterpret_cast<int*>(results.get()) + index; }
@@ -84,12 +65,7 @@ class Gpu : public testing::Test {
   }
 
   static constexpr int slots = 600;
-  Device& device = open_device();
   Memory results = device.allocate(slots * sizeof(int));
-
- private:
-  std::vector<CUstream> streams_;
-  std::vector<CUgraphExec> graphs_;
 };
 
 TEST_F(Gpu, LaunchesClustersOfEverySizeThatItCounts) {
