@@ -191,7 +191,7 @@ void LaunchPlan::run(const Operands& operands, void* stream, void* workspace) co
        {workspace, workspace_bytes(), true}}};
   constexpr std::array<std::string_view, 5> names = {"A", "B", "D", "C", "the workspace"};
   for (std::size_t i = 0; i < regions.size(); ++i) {
-    if (regions[i].bytes > 0) device().require_reachable(regions[i].first, names[i]);
+    if (regions[i].bytes > 0) device().require_reachable(regions[i].first, names[i], stream);
   }
 
   auto kernel = state_->kernels.begin();

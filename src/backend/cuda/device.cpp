@@ -69,7 +69,7 @@ class Gpu final : public Device {
     return encode_tensor_map(shape, first);
   }
 
-  void require_reachable(const void* pointer, std::string_view what) const override {
+  void require_reachable(const void* pointer, std::string_view what, void* stream) const override {
     context_.enter();
     // Unlike the call for one attribute, this one takes any pointer, and cannot spoil a capture.
     std::array which{CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_IS_MANAGED,
@@ -81,6 +81,10 @@ class Gpu final : public Device {
     GEMMLOOM_CU(cuPointerGetAttributes, which.size(), which.data(), answers.data(),
                 address_of(pointer));
     if (type == 0) {
+      // Memory that a graph allocates is unknown to the driver until the graph runs.
+      CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+      GEMMLOOM_CU(cuStreamIsCapturing, static_cast<CUstream>(stream), &status);
+      if (status != CU_STREAM_CAPTURE_STATUS_NONE) return;
       throw Error(fmt::format(
           "{} is not in memory that the GPU can reach: copy it there, or ask for the emulator",
           what));

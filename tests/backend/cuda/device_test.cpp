@@ -95,7 +95,7 @@ TEST_F(Gpu, ReachesMemoryThatAGraphAllocates) {
   capture(stream, [&] {
     CUdeviceptr address = 0;
     GEMMLOOM_CU(cuMemAllocAsync, &address, 256, stream);
-    EXPECT_NO_THROW(device.require_reachable(cuda::pointer_to(address), "A"));
+    EXPECT_NO_THROW(device.require_reachable(cuda::pointer_to(address), "A", stream));
     GEMMLOOM_CU(cuMemFreeAsync, address, stream);
   });
 }
