@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "select/pipelines.hpp"
+#include "select/staging.hpp"
 
 namespace gemmloom {
 namespace {
@@ -93,10 +94,9 @@ class Enumerator {
         if (!request.waves && (spec.tile_m % (16 * waves[0]) != 0 && waves[0] > 4)) return;
         choose(request.alternate, {false, true}, [&](bool alternate) {
           spec.alternate = alternate;
-          if (alternate && !request.alternate &&
-              problem.m * problem.n * problem.batch <=
-                  int64_t{spec.tile_m} * spec.tile_n * chip.sms)
-            return;
+          const bool one_wave = problem.m * problem.n * problem.batch <=
+                                int64_t{spec.tile_m} * spec.tile_n * chip.sms;
+          if (alternate && !request.alternate && one_wave) return;  // no second tile to overlap
           if (!alternate || waves[0] == 4) return clusters(spec);
           refused("alternating consumers need waves=4x1");
         });
@@ -253,71 +253,24 @@ class Enumerator {
     config.band = request.band.value_or(best_band(spec, partition));
     take(config, partition);
     if (request.stages) return;
-
-    const auto also = [&](int stages) {
+    for (const int stages : other_stages(spec, chip, partition.tiles > partition.slots)) {
       Config variant = config;
-      variant.spec.stages = stages;
-      add_store_buffers(variant.spec);
-      if (pipeline_of(spec).why_not(variant.spec) == nullptr) {
-        const Partition cut(problem, chip, variant);
-        if (cut.why_not(variant) == nullptr) take(variant, cut);
-      }
-    };
-    if (spec.pipeline == PipelineKind::memory) {
-      also(2);
-      also(4);
-    } else if (spec.pipeline == PipelineKind::async && spec.stages > 3) {
-      also(3);
-    } else if (spec.pipeline == PipelineKind::specialized) {
-      Spec lean = spec;
-      lean.store_buffers = 1;
-      const int stages = most_stages(lean, half_sm());
-      if (stages >= 3 && stages < spec.stages) also(stages);
-      // One stage fewer leaves room for more of the output.
-      const bool stalls = spec.store == Store::tma && spec.store_buffers < patches_per_wave(spec);
-      if (stalls && spec.stages > std::max(stages + 1, 3) && partition.tiles > partition.slots)
-        also(spec.stages - 1);
+      variant.spec = with_stages(spec, stages, chip);
+      const Partition cut(problem, chip, variant);
+      if (pipeline_of(spec).why_not(variant.spec) == nullptr && cut.why_not(variant) == nullptr)
+        take(variant, cut);
     }
-  }
-
-  static int most_stages(Spec spec, int budget) {
-    const int most = spec.pipeline == PipelineKind::async ? 4 : 16;
-    spec.stages =
-        std::clamp(budget / detail::SharedPlan(spec, needs_of(spec)).stage_bytes, 2, most);
-    while (spec.stages > 2 && shared_bytes_of(spec) > budget) --spec.stages;
-    return spec.stages;
   }
 
   /// Chooses the stages, and says whether the kernel can then be built.
   bool settle_memory(Spec& spec, Store store) {
-    const int budget = chip.shared_bytes;
-    const bool ring =
-        spec.pipeline == PipelineKind::specialized || spec.pipeline == PipelineKind::async;
-    const bool paired =
-        spec.pipeline == PipelineKind::pingpong || spec.pipeline == PipelineKind::direct_b;
-    spec.stages = request.stages.value_or(ring || paired ? 2 : 1);
+    spec.stages = request.stages.value_or(fewest_stages(spec));
     spec.store = store;
-    spec.store_buffers = 1;
     if (refused(pipeline_of(spec).why_not(spec))) return false;
-
-    if (ring && !request.stages) spec.stages = most_stages(spec, budget);
-    if (shared_bytes_of(spec) > budget) return !refused("the stages do not fit in shared memory");
-    add_store_buffers(spec);
-    return true;
-  }
-
-  /// In half of an SM's shared memory, a kernel can start while the one before it still runs.
-  [[nodiscard]] int half_sm() const { return chip.shared_bytes / 2 - 512; }
-  [[nodiscard]] int shared_budget(Spec spec) const {
-    spec.store_buffers = 1;
-    return shared_bytes_of(spec) <= half_sm() ? half_sm() : chip.shared_bytes;
-  }
-
-  /// Whatever memory is left lets a wave go back to multiplying while TMA still reads its patches.
-  void add_store_buffers(Spec& spec) const {
-    const int budget = shared_budget(spec);
-    spec.store_buffers = spec.store == Store::tma ? patches_per_wave(spec) : 1;
-    while (spec.store_buffers > 1 && shared_bytes_of(spec) > budget) --spec.store_buffers;
+    spec = with_stages(spec, request.stages.value_or(default_stages(spec, chip)), chip);
+    return !refused(shared_bytes_of(spec) > chip.shared_bytes
+                        ? "the stages do not fit in shared memory"
+                        : nullptr);
   }
 
   /// The band that makes one wave of tiles about square, and so reads the least.

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "select/pipelines.hpp"
+#include "select/staging.hpp"
 
 namespace gemmloom {
 namespace {
@@ -119,17 +120,21 @@ class Model {
       return slowest(
           {busy + exposed, load + outside + c_.step_clocks, latency / (spec_.stages - 1)});
     }
-    // Only other waves, or a pipeline's own overlap, hide barriers and reads.
+    // Only other workgroups, or a pipeline's own overlap, hide barriers and reads.
     const detail::Needs needs = needs_of(spec_);
     const double company = std::min<double>(workgroups_per_sm(spec_, chip_),
                                             std::ceil(real(cut_.clusters) / chip_.sms));
-    const bool ring = spec_.pipeline == PipelineKind::async;
-    const double ahead = ring ? spec_.stages - 1 : needs.staged_tiles;
-    const double barriers = needs.buffers > 1 ? 1 : 2;
-    const double exposed = (ring ? 0.15 : 0.3) * shared_clocks() + barriers * 100 / company;
-    const double direct = needs.direct_b ? (spec_.preshuffled ? 1 : 4) * load * spec_.waves_m : 0;
-    return company * (exposed + slowest({math_clocks(), shared_clocks(), load, direct,
-                                         c_.load_latency / ahead / company}));
+    const double ahead =
+        spec_.pipeline == PipelineKind::async ? spec_.stages - 1 : needs.staged_tiles;
+    const double barriers = (needs.buffers > 1 ? 1 : 2) * c_.barrier_clocks *
+                            (company > 1 ? c_.barrier_exposure / company : 1);
+    const double staging = needs.staged_tiles > 0 ? c_.staging_weight * load : 0;
+    const double direct =
+        !needs.direct_b ? 0
+                        : load * spec_.waves_m * (spec_.preshuffled ? 1 : c_.plain_direct_weight);
+    return company * (barriers + staging + c_.fragment_exposure * shared_clocks() +
+                      slowest({math_clocks(), shared_clocks(), load, direct,
+                               c_.lane_latency / ahead / company}));
   }
 
   [[nodiscard]] double epilogue_clocks() const {
@@ -214,7 +219,7 @@ class Model {
   [[nodiscard]] double launch_us() const {
     double us = c_.launch_us + (spec_.cluster_size() - 1) * c_.cluster_launch_us;
     const bool shares_sm =
-        2 * (shared_bytes_of(spec_) + 512) <= chip_.shared_bytes &&
+        shared_bytes_of(spec_) <= half_sm_bytes(chip_) &&
         (spec_.sums_per_lane() + 40) * (thread_count(spec_, needs_of(spec_)) + 96) <= 32768;
     if (!shares_sm) us += c_.unshared_sm_us;
     us += (tile_bytes(Side::a) + tile_bytes(Side::b)) / c_.first_stage_bytes_per_clock /

@@ -1,6 +1,7 @@
 // The GEMM kernel: joins the parts, and hands them to a pipeline.
 #pragma once
 
+#include "gemmloom/kernel/concepts.hpp"
 #include "gemmloom/kernel/operand/direct.hpp"
 #include "gemmloom/kernel/operand/pair.hpp"
 #include "gemmloom/kernel/partitioner/partitioner.hpp"
@@ -21,6 +22,9 @@ class Parts {
   static constexpr Spec spec = S;
   using Block = Choose<by_tma, GroupBlock<S>, WaveBlock<S>>;
   using Fragments = typename Block::Fragments;
+  static_assert(WorkSource<Partitioner<S>> && BlockGemm<Block> &&
+                SumSink<Epilogue<S>, typename Block::Sums>);
+  static_assert(by_tma ? SignallingCursor<Cursor<Side::a>> : FetchingCursor<Cursor<Side::a>>);
 
   const Team<S.tile_threads()> team = Team<S.tile_threads()>::of_this_lane();
   const Block block{team.wave};
@@ -110,14 +114,6 @@ class Parts {
   const ClusterPlace place_ = find_place();
   Partitioner<S> partitioner_{params_.partition, place_};
   Epilogue<S> epilogue_{params_.output, params_.d_map, epilogue_buffers()};
-};
-
-/// A pipeline says what it needs and what it cannot do, and runs. One that asks for mbarriers also
-/// has `init(parts)`, which one lane calls before any runs.
-template <class P>
-concept Pipeline = requires(const Spec& spec) {
-  Needs{P::needs(spec)};
-  static_cast<const char*>(P::why_not(spec));
 };
 
 template <Spec S, class P>
