@@ -67,7 +67,8 @@ class Device {
   [[nodiscard]] virtual detail::TensorMap map_tensor(const TensorShape& shape,
                                                      const void* first) const = 0;
   /// Throws an Error that names `what` if kernels on this device cannot reach `pointer`.
-  virtual void require_reachable(const void* pointer, std::string_view what, void* stream = nullptr) const = 0;
+  virtual void require_reachable(const void* pointer, std::string_view what,
+                                 void* stream = nullptr) const = 0;
 
   /// Calls `use` with scratch memory for the work that it queues on `stream`. The memory is shared
   /// with no work that can run at the same time, and outlives any graph that captures it.

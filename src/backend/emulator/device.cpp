@@ -33,7 +33,8 @@ class Emulator final : public Device {
                                              const void* first) const override {
     return encode_tensor(shape, first);
   }
-  void require_reachable(const void* /*pointer*/, std::string_view /*what*/, void* /*stream*/) const override {}
+  void require_reachable(const void* /*pointer*/, std::string_view /*what*/,
+                         void* /*stream*/) const override {}
 
   void with_workspace(std::size_t bytes, void* /*stream*/,
                       const std::function<void(void*)>& use) override {
