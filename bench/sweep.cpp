@@ -169,6 +169,7 @@ void sweep(const Settings& settings) {
   // The cores compile ahead while the GPU measures.
   std::vector<std::packaged_task<void()>> compiles;
   std::vector<std::future<void>> compiled;
+  compiled.reserve(sources.size());
   for (const KernelSource& source : sources) {
     compiled.push_back(
         compiles.emplace_back([&] { jit::compile_for_gpu(source, chip); }).get_future());

@@ -56,7 +56,8 @@ class Model {
     const double path_us = slowest({path_clocks() / chip_.clocks_per_us, l2_us}) + fixed_us;
     // Idle time buys a higher clock, but at a higher voltage: it is won back only in part.
     const double capped_us = path_us * std::pow(energy_us / path_us, c_.energy_share);
-    const double streaming_us = memory_us + fixed_us * c_.streaming_exposure + c_.streaming_us;
+    const double streaming_us =
+        memory_us + starved_us(memory_us) + fixed_us * c_.streaming_exposure + c_.streaming_us;
     return slowest({std::max(path_us, capped_us), streaming_us}) + copies_us();
   }
 
@@ -138,16 +139,17 @@ class Model {
   }
 
   [[nodiscard]] double epilogue_clocks() const {
-    double patch = c_.patch_clocks;
-    if (spec_.store != detail::Store::tma)
-      patch *= c_.plain_store_weight * (spec_.d_vectors ? 1 : 3);
-    if (spec_.stores_transposed()) patch *= c_.transposed_store_weight;
-    const double patches = patches_per_wave(spec_) + spec_.sums_per_lane() *
-                                                         bytes_of(spec_.output) / 64.0 *
-                                                         spec_.waves() / 4;
-    const double waiting =
-        spec_.store == detail::Store::tma ? patches_per_wave(spec_) - spec_.store_buffers : 0;
-    return c_.tile_clocks + patch * patches + waiting * spec_.waves() * c_.buffer_wait_clocks;
+    const bool by_tma = spec_.store == detail::Store::tma;
+    const int width = spec_.tile_n / spec_.waves_n;
+    const double by_lanes = by_tma            ? real(width % patch_columns(spec_)) / width
+                            : spec_.d_vectors ? 1
+                                              : 3;
+    const double bytes = real(spec_.tile_m * spec_.tile_n) * bytes_of(spec_.output) *
+                         (1 + by_lanes * c_.lane_store_extra) *
+                         (spec_.stores_transposed() ? 1 + c_.transposed_store_extra : 1);
+    const double waiting = by_tma ? patches_per_wave(spec_) - spec_.store_buffers : 0;
+    return c_.tile_clocks + patches_per_wave(spec_) * c_.patch_clocks +
+           bytes / c_.store_bytes_per_clock + waiting * spec_.waves() * c_.buffer_wait_clocks;
   }
 
   [[nodiscard]] double joining_clocks() const {
@@ -179,6 +181,14 @@ class Model {
     return std::max(main_loop + epilogues * c_.alternating_exposure, (main_loop + epilogues) / 2);
   }
 
+  /// A last wave of few tiles cannot keep memory busy.
+  [[nodiscard]] double starved_us(double memory_us) const {
+    if (cut_.whole_tiles <= cut_.slots || cut_.dealt_tiles > 0) return 0;
+    const double wave_us = real(cut_.k_tiles) * step_clocks() / chip_.clocks_per_us;
+    return std::max(wave_us - memory_us * real(cut_.last_wave) / real(cut_.tiles), 0.0) *
+           c_.starved_weight;
+  }
+
   [[nodiscard]] double l2_bytes() const {
     const double per_step = tile_bytes(Side::a) * spec_.cluster_m * filled(Side::a) +
                             tile_bytes(Side::b) * spec_.cluster_n * filled(Side::b);
@@ -199,7 +209,6 @@ class Model {
     const double room = chip_.l2_bytes * c_.l2_useful_share;
     const double missed = 1 - room / std::max(wave_bytes + room / 2, room);
     double reads = a + b + std::max(wave_bytes * per_matrix / wave - a - b, 0.0) * missed;
-    // Measured: multicast pairs that share a line with other clusters wait longer for memory.
     const auto contested = [&](Side side) {
       const double weight = spec_.suppliers() == 1    ? c_.contested_alone
                             : spec_.sharers(side) > 1 ? c_.contested_shared
