@@ -51,8 +51,7 @@ endforeach()
 
 # The examples, run as their comments say.
 add_test(NAME Examples.Matmul COMMAND examples_matmul)
-set(pipeline --source ${PROJECT_SOURCE_DIR}/examples/double_buffer.hpp --config
-             pipeline=async,stages=2)
+set(pipeline --source ${PROJECT_SOURCE_DIR}/examples/double_buffer.hpp --config pipeline=memory)
 add_test(NAME Examples.PipelineIsClean COMMAND gemmloom_command check --barriers ${pipeline})
 add_test(NAME Examples.PipelineIsRight COMMAND gemmloom_command run -m 200 -n 136 -k 520
                                                ${pipeline})

@@ -1,7 +1,7 @@
 // A pipeline written outside the library: two shared buffers, and one barrier for each K tile.
 //
-//   gemmloom check --barriers --source examples/double_buffer.hpp --config pipeline=async,stages=2
-//   gemmloom run --source examples/double_buffer.hpp --config pipeline=async,stages=2
+//   gemmloom check --barriers --source examples/double_buffer.hpp --config pipeline=memory
+//   gemmloom run --source examples/double_buffer.hpp --config pipeline=memory
 #include "gemmloom/kernel/author.hpp"
 
 struct UserPipeline {

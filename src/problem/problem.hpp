@@ -18,7 +18,7 @@ struct Layout {
   std::int64_t batch_stride = 0;
   bool aligned = true;  // the first element, to 16 bytes
 
-  auto operator<=>(const Layout&) const = default;
+  auto operator<=>(const Layout&) const = default;  // NOLINT(modernize-use-nullptr)
 };
 
 /// One of a problem's matrices, or a batch of them.
@@ -55,7 +55,7 @@ struct Problem {
   /// Empty unless it is read.
   [[nodiscard]] Matrix matrix_c() const;
   [[nodiscard]] Matrix matrix_d() const;
-  auto operator<=>(const Problem&) const = default;
+  auto operator<=>(const Problem&) const = default;  // NOLINT(modernize-use-nullptr)
 };
 
 int element_bytes(DType dtype);

@@ -119,9 +119,13 @@ class Parts {
 template <Spec S, class P>
 struct Gemm {
   static_assert(Pipeline<P>, "a pipeline needs static needs(spec), why_not(spec) and run(parts)");
-  static_assert(why_not<P>(S) == nullptr,
-                "the pipeline, or another part, refuses this configuration");
   static constexpr Needs needs = P::needs(S);
+  // The selector has asked all this of a built-in pipeline, but cannot ask a user's.
+  static_assert(P::why_not(S) == nullptr, "the pipeline's why_not refuses this configuration");
+  static_assert(
+      S.instruction == Instruction::wgmma || why_not_registers(S, needs) == nullptr,
+      "the pipeline's tiles do not fit in registers: ask for a smaller tile or more waves");
+  static_assert(why_not<P>(S) == nullptr, "the other parts cannot give the pipeline what it needs");
 
   using Params = GemmParams;
   static constexpr int threads = thread_count(S, needs);
