@@ -16,11 +16,11 @@ const std::vector<Chip>& chips() {
   // Clusters cannot span GPCs, so large ones strand SMs.
   constexpr std::array<int, max_cluster_size + 1> hopper = {0, 132, 66, 39, 30, 22, 17, 15, 15};
   static const std::vector<Chip> table = {
-      {"h100", Target::sm_90a, 90, 132, 232448, 50e6, 3.16e6, 1755, 4096, hopper},
-      {"h200", Target::sm_90a, 90, 132, 232448, 60e6, 4.5e6, 1755, 4096, hopper},
-      {"a100", Target::sm_80, 80, 108, 166912, 40e6, 1.8e6, 1410, 2048, {0, 108}},
-      {"rtx4090", Target::sm_89, 89, 128, 101376, 72e6, 0.95e6, 2520, 512, {0, 128}},
-      {"rtx5090", Target::sm_120, 120, 170, 101376, 96e6, 1.65e6, 2410, 512, {0, 170}},
+      {"h100", Target::sm_90a, 90, 132, 232448, 50 << 20, 3.16e6, 1755, 4096, hopper},
+      {"h200", Target::sm_90a, 90, 132, 232448, 60 << 20, 4.5e6, 1755, 4096, hopper},
+      {"a100", Target::sm_80, 80, 108, 166912, 40 << 20, 1.8e6, 1410, 2048, {0, 108}},
+      {"rtx4090", Target::sm_89, 89, 128, 101376, 72 << 20, 0.95e6, 2520, 512, {0, 128}},
+      {"rtx5090", Target::sm_120, 120, 170, 101376, 96 << 20, 1.65e6, 2410, 512, {0, 170}},
   };
   return table;
 }
