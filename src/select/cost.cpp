@@ -84,6 +84,12 @@ class Model {
   [[nodiscard]] double readers(Side side) const {
     return real(side == Side::a ? cut_.tiles_n : cut_.tiles_m);
   }
+  /// A line of a tile costs more where the operand's pitch leaves it across two cache lines.
+  [[nodiscard]] double straddling(Side side) const {
+    const Matrix lines = kernel_operand(problem_, spec_.swap, side).by_lines();
+    const std::int64_t pitch = lines.layout.row_stride * lines.element_bytes;
+    return pitch > 128 && pitch % 16 == 0 && pitch % 128 != 0 ? 1 + c_.straddling_extra : 1;
+  }
   [[nodiscard]] double output_bytes() const {
     return real(cut_.rows) * real(cut_.columns) * real(problem_.batch) *
            element_bytes(problem_.output);
@@ -108,7 +114,8 @@ class Model {
   [[nodiscard]] double step_clocks() const {
     // TMA moves a line in a clock or two, however short it is.
     const auto moved = [&](Side side) {
-      return tile_bytes(side) * (by_wgmma() ? 128.0 / operand_tile(spec_, side).width() : 1);
+      return tile_bytes(side) * (by_wgmma() ? 128.0 / operand_tile(spec_, side).width() : 1) *
+             straddling(side);
     };
     const double load = (moved(Side::a) + moved(Side::b)) / c_.sm_bytes_per_clock;
     if (by_wgmma()) {

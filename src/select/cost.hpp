@@ -10,9 +10,10 @@ struct CostConstants {
   // One K tile in one SM.
   double shared_write_weight = 0.023;  // of a byte that TMA writes, against one that wgmma reads
   double sm_bytes_per_clock = 85.1;    // from L2
-  double step_clocks = 51.8;           // of barriers and issue
-  double team_clocks = 68.7;           // that a lone warpgroup has no other to hide
-  double outside_line_clocks = 4.67;   // TMA is slower to fill a line with zeros than to load it
+  double straddling_extra = 0.869;
+  double step_clocks = 51.8;          // of barriers and issue
+  double team_clocks = 68.7;          // that a lone warpgroup has no other to hide
+  double outside_line_clocks = 4.67;  // TMA is slower to fill a line with zeros than to load it
   double outside_latency_weight = 2.01;
   double worst_tile_weight = 0.183;
   double multicast_latency = 8.77;

@@ -45,7 +45,7 @@ constexpr int tile_registers(const Spec& spec, const Needs& needs) {
 }
 
 constexpr const char* why_not_registers(const Spec& spec, const Needs& needs) {
-  constexpr int for_addresses = 40;
+  const int for_addresses = spec.input == Type::f64 ? 64 : 40;  // f64 registers come in pairs
   const int available = lesser(65536 / thread_count(spec, needs), 256);
   return tile_registers(spec, needs) + for_addresses > available
              ? "the sums, fragments and prefetched tiles do not fit in registers"

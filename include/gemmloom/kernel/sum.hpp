@@ -12,6 +12,9 @@ struct SumParts {
   static constexpr int threads = helper_threads;
   static constexpr int shared_bytes = 0;
 
+  /// Each lane has one sum.
+  static constexpr Coord of_register(int /*i*/) { return {0, 0}; }
+
   GEMMLOOM_INLINE static void run(const Params& params) {
     // The plan keeps the partial products small enough for a 32-bit index.
     const OutputParams& output = params.output;
@@ -36,8 +39,9 @@ struct SumParts {
       GEMMLOOM_UNROLL
       for (const Sum<Output> term : terms) sum += term;
     }
-    sum = LinearCombination<Output, ReadsC>{output}(sum, group, at);
-    store(output.d.at(group, at.row, at.column), narrow<Output>(sum));
+    Sum<Output> result[] = {sum};
+    LinearCombination<Output, ReadsC>{output}.template apply<SumParts>(result, group, at);
+    store(output.d.at(group, at.row, at.column), narrow<Output>(result[0]));
   }
 };
 

@@ -31,6 +31,7 @@ class Mbarrier {
   void wait(u32 parity, Site site = Site::here()) const {
     hooks::machine->mbarrier_wait(at_, parity, site);
   }
+  static Shared seen_from_here(int /*rank*/, Shared at) { return at; }
   void send(int rank, Shared to, const Vector<float>& value, Site site = Site::here()) const {
     hooks::machine->send(to, rank, &value, at_, site);
   }
@@ -63,11 +64,13 @@ class Mbarrier {
         "r"(parity)
         : "memory");
   }
+  /// The handle that `send` takes for a place in workgroup `rank`. Offsets may be added to it.
+  GEMMLOOM_INLINE static Shared seen_from_here(int rank, Shared at) { return {in_rank(at, rank)}; }
   /// Stores a vector in workgroup `rank`, and counts its bytes on this barrier's twin there.
   GEMMLOOM_INLINE void send(int rank, Shared to, const Vector<float>& value, Site = {}) const {
     asm volatile(
         "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 "
-        "[%0], {%2, %3, %4, %5}, [%1];" ::"r"(in_rank(to, rank)),
+        "[%0], {%2, %3, %4, %5}, [%1];" ::"r"(to.address),
         "r"(in_rank(at_, rank)), "f"(value.at[0]), "f"(value.at[1]), "f"(value.at[2]),
         "f"(value.at[3])
         : "memory");

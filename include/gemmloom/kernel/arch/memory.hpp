@@ -17,6 +17,11 @@ template <class T, class Handle>
 void store(Handle to, const T& value, Site site = Site::here()) {
   hooks::machine->store(to, &value, sizeof(T), site);
 }
+template <class T>
+T load_if(bool wanted, Global from, Site site = Site::here()) {
+  return wanted ? load<T>(from, site) : T{};
+}
+inline void prefetch_to_l2(Global /*at*/) {}
 inline u64 load_acquire(Global from, Site site = Site::here()) {
   return hooks::machine->load_acquire(from, site);
 }
@@ -45,6 +50,28 @@ GEMMLOOM_INLINE T load(Handle from, Site = {}) {
 template <class T, class Handle>
 GEMMLOOM_INLINE void store(Handle to, const T& value, Site = {}) {
   *static_cast<T*>(pointer_to(to)) = value;
+}
+#define GEMMLOOM_LOAD_IF(type, constraint)                                               \
+  asm volatile("{ .reg .pred p; setp.ne.u32 p, %2, 0; @p ld.global." type " %0, [%1]; }" \
+               : constraint(value)                                                       \
+               : "l"(from.address), "r"(static_cast<u32>(wanted))                        \
+               : "memory")
+
+/// One element, or zero. It is predicated, where a plain `if` would branch and wait for each load.
+template <class T>
+GEMMLOOM_INLINE T load_if(bool wanted, Global from, Site = {}) {
+  T value{};
+  if constexpr (sizeof(T) == 2) {
+    GEMMLOOM_LOAD_IF("u16", "+h");
+  } else if constexpr (sizeof(T) == 4) {
+    GEMMLOOM_LOAD_IF("f32", "+f");
+  } else {
+    GEMMLOOM_LOAD_IF("f64", "+d");
+  }
+  return value;
+}
+GEMMLOOM_INLINE void prefetch_to_l2(Global at) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(at.address));
 }
 GEMMLOOM_INLINE u64 load_acquire(Global from, Site = {}) {
   u64 value;

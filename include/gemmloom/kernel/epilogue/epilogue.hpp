@@ -44,6 +44,9 @@ class Epilogue {
   static constexpr int size = sizeof(Element);
   static constexpr bool transposed = S.stores_transposed();
   static constexpr int full_width = patch_columns(S);
+  // As many loads of C in flight as the registers beside the sums allow.
+  static constexpr bool roomy = S.sums_per_lane() * S.sum_bytes() <= (S.waves() > 8 ? 256 : 512);
+  using Combination = LinearCombination<S.output, S.reads_c, roomy ? 32 : 8>;
 
  public:
   /// `buffers` is this wave's own.
@@ -62,6 +65,7 @@ class Epilogue {
     // The parts of a deep split go to matrices of their own.
     const int group =
         work.group + (S.reduction == Reduction::launch ? work.part * output_.batch : 0);
+    if constexpr (S.reads_c) prefetch_c(work, sums);
     GEMMLOOM_UNROLL
     for (int strip = 0; strip < Sums::strips; ++strip) {
       const Coord corner = Coord{work.m0, work.n0} + sums.strip_corner(strip);
@@ -89,6 +93,23 @@ class Epilogue {
     return at.row < output_.rows && at.column < output_.columns;
   }
 
+  /// Asks for every line of the wave's part of C at once, supposing that C lies as D does.
+  template <class Sums>
+  GEMMLOOM_INLINE void prefetch_c(const Work& work, const Sums& sums) const {
+    constexpr int per_strip =
+        transposed ? Sums::columns : patch_rows * ceil_div(Sums::columns, full_width);
+    GEMMLOOM_NO_UNROLL
+    for (int line = static_cast<int>(lane_index()); line < Sums::strips * per_strip;
+         line += wave_lanes) {
+      const int i = line % per_strip;
+      const Coord at =
+          transposed ? Coord{0, i} : Coord{i % patch_rows, i / patch_rows * full_width};
+      Combination{output_}.prefetch(
+          work.group, Coord{work.m0, work.n0} + sums.strip_corner(line / per_strip) + at);
+    }
+    reconverge();
+  }
+
   template <class Layout, int Width>
   GEMMLOOM_INLINE void store_patch(const Sum<S.output>* strip, int group, Coord corner,
                                    int column) {
@@ -99,10 +120,8 @@ class Epilogue {
     const Coord first = corner + Layout::of_lane(lane_index());
     Sum<S.output> results[count];
     GEMMLOOM_UNROLL
-    for (int i = 0; i < count; ++i) {
-      results[i] = LinearCombination<S.output, S.reads_c>{output_}(
-          strip[column * patch_rows / wave_lanes + i], group, first + Layout::of_register(i));
-    }
+    for (int i = 0; i < count; ++i) results[i] = strip[column * patch_rows / wave_lanes + i];
+    Combination{output_}.template apply<Layout>(results, group, first);
 
     if constexpr (S.store == Store::direct) {
       GEMMLOOM_UNROLL

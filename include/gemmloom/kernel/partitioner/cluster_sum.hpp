@@ -46,9 +46,10 @@ class ClusterSum {
     }
     if (place_.k != owner) {
       const Shared letter = mail + (place_.k - (place_.k > owner ? 1 : 0)) * wave_sum_bytes(S);
-      sums.save(letter, [&](Shared place, const Vector<float>& vector) {
-        landed_[owned].send(rank_of(owner), place, vector);
-      });
+      sums.save(Mbarrier::seen_from_here(rank_of(owner), letter),
+                [&](Shared place, const Vector<float>& vector) {
+                  landed_[owned].send(rank_of(owner), place, vector);
+                });
       return false;
     }
     if (lane_index() == 0) landed_[owned].arrive_expecting(others * wave_sum_bytes(S));
