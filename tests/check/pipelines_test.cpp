@@ -142,7 +142,7 @@ TEST(WideCheck, SpecializedInEveryClusterAndReduction) {
     for_each_clean(specialized({"tile=128x256x64,waves=8x1,cluster=2x1,reduction=none",
                                 "tile=192x80x64,waves=12x1,cluster=1x1,stream_k=1",
                                 "tile=256x128x64,waves=8x1,cluster=2x4,stages=2,reduction=none",
-                                "tile=128x208x64,consumers=alternating,cluster=2x1,stream_k=1",
+                                "tile=128x176x64,consumers=alternating,cluster=2x1,stream_k=1",
                                 "tile=64x64x64,consumers=alternating,stages=2,reduction=launch",
                                 "tile=64x16x64,cluster=1x1,reduction=cluster,split_k=8",
                                 "tile=128x128x64,cluster=1x2,reduction=cluster,split_k=3",
