@@ -161,8 +161,8 @@ void dequantize(Device& device, const ConstView& codes, const Scales& scales, co
   call.launch(
       kernel,
       detail::DequantizeParams{view_of(from, codes.data), view_of(to, values.data),
-                               scale_params(grid, pointers, {size.row, 1, 0}, to.columns, batch),
-                               size, static_cast<int>(batch), to.column_major()},
+                               scale_params(grid, pointers, {size.row, 1, 0}, batch), size,
+                               static_cast<int>(batch), to.column_major()},
       detail::ceil_div<int64_t>(lines.columns, detail::dequantized_stretch) * lines.rows * batch);
 }
 

@@ -37,18 +37,15 @@ detail::Halves halves_of(Gate gate, int64_t rows) {
 }
 
 detail::ScaleParams scale_params(const ScaleGrid& grid, const Operands::ScalePointers& pointers,
-                                 detail::Halves halves, int64_t k, int64_t batch) {
+                                 detail::Halves halves, int64_t batch) {
   const auto block = [](int64_t side) { return side == 0 ? ~0U : static_cast<detail::u32>(side); };
-  detail::MatrixView values = view_of(grid.matrix(batch), pointers.values);
-  if (grid.rows == 1) values.row_stride = 0;  // the epilogue indexes it by row
-  return {values,
+  return {view_of(grid.matrix(batch), pointers.values),
           view_of(grid.zero_point_matrix(batch), pointers.zero_points),
           global(pointers.group_index),
           block(grid.block_rows),
           block(grid.block_k),
           static_cast<detail::u32>(grid.row_offset),
           static_cast<detail::u32>(grid.k_offset),
-          static_cast<int>(k),
           static_cast<int>(grid.columns),
           halves};
 }
@@ -142,7 +139,7 @@ KernelSource OperandPlan::pack_source(const KernelTree& tree) const {
 }
 
 detail::ScaleParams OperandPlan::scales(const Operands& operands) const {
-  return scale_params(grid_, users_a_ ? operands.a_scales : operands.b_scales, halves_, k_, batch_);
+  return scale_params(grid_, users_a_ ? operands.a_scales : operands.b_scales, halves_, batch_);
 }
 
 detail::PackParams OperandPlan::pack_params(const Operands& operands, void* copy) const {

@@ -24,7 +24,7 @@ detail::Halves halves_of(Gate gate, std::int64_t rows);
 
 /// The scales of `batch` matrices, each of `k` columns and with its rows in `halves`.
 detail::ScaleParams scale_params(const ScaleGrid& grid, const Operands::ScalePointers& pointers,
-                                 detail::Halves halves, std::int64_t k, std::int64_t batch);
+                                 detail::Halves halves, std::int64_t batch);
 
 class OperandPlan {
  public:

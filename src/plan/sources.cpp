@@ -38,6 +38,7 @@ std::string initializer_of(const detail::Coding& coding) {
   GEMMLOOM_FIELD(zero_points);
   GEMMLOOM_FIELD(indexed);
   GEMMLOOM_FIELD(scale_rows);
+  GEMMLOOM_FIELD(per_tensor);
 #undef GEMMLOOM_FIELD
   return fmt::format("Coding{{{}}}", fields);
 }

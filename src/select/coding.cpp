@@ -156,6 +156,7 @@ Spec with_codings(Spec spec, const Problem& problem, bool by_copy) {
       coding.scaling = Scaling::none;
     }
     if (coding.scaling != Scaling::none) coding.scale_type = kernel_type(factor.scales.dtype);
+    coding.per_tensor = coding.scaling == Scaling::outer && factor.scales.block_rows == 0;
     (side == Side::a ? spec.a_coding : spec.b_coding) = coding;
   }
   if (problem.b_preshuffled) (grouped ? spec.lane_order : spec.preshuffled) = true;

@@ -35,10 +35,10 @@ concept BlockGemm = requires(const T block, Work work, typename T::Sums sums) {
   T::Sums::Layout::of_register(0);
 };
 
-template <class T, class Sums>
-concept SumSink = requires(T epilogue, Work work, Sums sums) {
+template <class T, class Sums, class Edges>
+concept SumSink = requires(T epilogue, Work work, Sums sums, Edges edges) {
   epilogue.prefetch();
-  epilogue.store(work, sums);
+  epilogue.store(work, sums, edges);
   epilogue.drain();
 };
 

@@ -23,7 +23,7 @@ class Parts {
   using Block = Choose<by_tma, GroupBlockOf<S>, WaveBlock<S, N>>;
   using Fragments = typename Block::Fragments;
   static_assert(WorkSource<Partitioner<S>> && BlockGemm<Block> &&
-                SumSink<Epilogue<S>, typename Block::Sums>);
+                SumSink<Epilogue<S>, typename Block::Sums, Edges<S>>);
   static_assert(by_tma ? SignallingCursor<Cursor<Side::a>> : FetchingCursor<Cursor<Side::a>>);
 
   const Team<S.tile_threads()> team = Team<S.tile_threads()>::of_this_lane();
@@ -53,8 +53,17 @@ class Parts {
     return {params_, work, rank};
   }
 
+  /// Starts loading what finish() needs of each row and column, for a pipeline with registers to
+  /// keep that while it multiplies.
+  GEMMLOOM_INLINE Edges<S> fetch_edges(const Work& work, const typename Block::Sums& sums) const {
+    return {params_, work, sums};
+  }
+
   /// Joins the sums to the tile's other parts, if it has any, and stores the result.
   GEMMLOOM_INLINE void finish(const Work& work, typename Block::Sums& sums) {
+    finish(work, sums, fetch_edges(work, sums));
+  }
+  GEMMLOOM_INLINE void finish(const Work& work, typename Block::Sums& sums, const Edges<S>& edges) {
     if constexpr (S.input == Type::int8 && !S.promotes) sums.convert_integers();
     bool whole = true;
     if constexpr (S.reduction == Reduction::cluster) {
@@ -63,7 +72,7 @@ class Parts {
       whole = sum_in_workspace<S>(params_.partition, place_.rank(S), work, sums);
     }
     reconverge();
-    if (whole) epilogue_.store(work, sums);
+    if (whole) epilogue_.store(work, sums, edges);
     reconverge();
   }
 

@@ -59,7 +59,7 @@ GEMMLOOM_INLINE float code_value(u32 bits) {
 
 /// A scale, which may be of a float type or e8m0.
 template <Type T>
-GEMMLOOM_INLINE float scale_value(Stored<T> scale) {
+GEMMLOOM_INLINE auto scale_value(Stored<T> scale) {
   if constexpr (is_code(T)) {
     return code_value<T>(scale);
   } else {

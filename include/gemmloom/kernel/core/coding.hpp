@@ -19,8 +19,9 @@ struct Coding {
   Scaling scaling = Scaling::none;
   Type scale_type = Type::f32;
   bool zero_points = false;
-  bool indexed = false;  // a table gives each K index its block
-  int scale_rows = 1;    // each aligned run of this many rows of a tile shares its scales
+  bool indexed = false;     // a table gives each K index its block
+  int scale_rows = 1;       // each aligned run of this many rows of a tile shares its scales
+  bool per_tensor = false;  // its outer scale is the same in every row
 
   /// Whether its scales travel with each K tile.
   constexpr bool stages_scales() const { return scaling >= Scaling::promoted; }

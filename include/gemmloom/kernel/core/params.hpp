@@ -39,7 +39,7 @@ struct ScaleParams {
   MatrixView values, zero_points;  // a row for each block of rows
   Global group_index;
   u32 block_rows, block_k, row_offset, k_offset;
-  int k, groups;
+  int groups;
   Halves halves;
 
   constexpr int row_block(int row) const {

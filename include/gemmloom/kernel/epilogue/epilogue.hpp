@@ -4,8 +4,7 @@
 #include "gemmloom/kernel/arch/lanes.hpp"
 #include "gemmloom/kernel/arch/tma.hpp"
 #include "gemmloom/kernel/core/work.hpp"
-#include "gemmloom/kernel/epilogue/finish.hpp"
-#include "gemmloom/kernel/epilogue/outer_scales.hpp"
+#include "gemmloom/kernel/epilogue/edges.hpp"
 
 namespace gemmloom::detail {
 
@@ -21,8 +20,7 @@ constexpr TileLayout patch_tile(const Spec& spec) {
 
 /// What a wave stores of one side: a gate halves what it multiplies.
 constexpr int stored_per_wave(const Spec& spec, Side side) {
-  const int waves = side == Side::a ? spec.waves_m : spec.waves_n;
-  return spec.tile_rows(side) / waves / (spec.gated(side) ? 2 : 1);
+  return wave_rows(spec, side) / (spec.gated(side) ? 2 : 1);
 }
 
 constexpr int patches_per_wave(const Spec& spec) {
@@ -67,7 +65,7 @@ class Epilogue {
   }
 
   template <class Sums>
-  GEMMLOOM_INLINE void store(const Work& work, Sums& sums) {
+  GEMMLOOM_INLINE void store(const Work& work, Sums& sums, const Edges<S>& edges) {
     static_assert(Sums::Layout::strip_rows == patch_rows);
     constexpr int full_patches = columns / full_width;
     constexpr int last_width = columns % full_width;
@@ -81,10 +79,12 @@ class Epilogue {
       const auto* values = sums.values() + strip * Sums::strip_size;
       GEMMLOOM_UNROLL
       for (int patch = 0; patch < full_patches; ++patch) {
-        store_patch<Sums, full_width>(values, group, corner, patch * full_width);
+        store_patch<Sums, full_width>(values, edges, group, corner,
+                                      {strip * patch_rows, patch * full_width});
       }
       if constexpr (last_width > 0) {
-        store_patch<Sums, last_width>(values, group, corner, full_patches * full_width);
+        store_patch<Sums, last_width>(values, edges, group, corner,
+                                      {strip * patch_rows, full_patches * full_width});
       }
     }
   }
@@ -126,32 +126,32 @@ class Epilogue {
 
   /// Takes one half's sums as far as the activation.
   template <class Layout, int Count>
-  GEMMLOOM_INLINE void begin(Sum<S.output> (&results)[Count], const Sum<S.output>* sums, int group,
-                             Coord first, int half) const {
+  GEMMLOOM_INLINE void begin(Sum<S.output> (&results)[Count], const Sum<S.output>* sums,
+                             const Edges<S>& edges, int group, Coord first, Coord in_wave,
+                             int half) const {
     GEMMLOOM_UNROLL
     for (int i = 0; i < Count; ++i) results[i] = sums[i];
-    if constexpr (has_outer_scales(S)) {
-      const int matrix = S.reduction == Reduction::launch ? group % output_.batch : group;
-      apply_outer_scales<S, Layout>(results, params_, matrix, first, half);
-    }
-    Finisher::of(params_).template begin<Layout>(results, group, first, half);
+    edges.template scale<Layout>(results, in_wave, half);
+    Finisher::of(params_).template begin<Layout>(results, group, first);
+    edges.template add_bias<Layout>(results, in_wave, half);
   }
 
   template <class Sums, int Width>
-  GEMMLOOM_INLINE void store_patch(const Sum<S.output>* strip, int group, Coord corner,
-                                   int column) {
+  GEMMLOOM_INLINE void store_patch(const Sum<S.output>* strip, const Edges<S>& edges, int group,
+                                   Coord corner, Coord in_wave) {
     using Layout = typename Sums::Layout;
     constexpr int count = patch_rows * Width / wave_lanes;
-    corner.column += column;
+    corner.column += in_wave.column;
     if (!inside(corner)) return;
 
     const Coord first = corner + Layout::of_lane(lane_index());
-    const Sum<S.output>* sums = strip + column * patch_rows / wave_lanes;
+    const Sum<S.output>* sums = strip + in_wave.column * patch_rows / wave_lanes;
     Sum<S.output> results[count];
-    begin<Layout>(results, sums, group, first, 0);
+    begin<Layout>(results, sums, edges, group, first, in_wave, 0);
     if constexpr (S.fusion.gated) {
       Sum<S.output> ups[count];
-      begin<Layout>(ups, sums + (S.swap ? Sums::size : Sums::strip_size) / 2, group, first, 1);
+      begin<Layout>(ups, sums + (S.swap ? Sums::size : Sums::strip_size) / 2, edges, group, first,
+                    in_wave, 1);
       Finisher::of(params_).template end<Layout>(results, ups, group, first);
     } else {
       Finisher::of(params_).template end<Layout>(results, results, group, first);

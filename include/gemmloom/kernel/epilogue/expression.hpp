@@ -23,6 +23,7 @@ struct Real {
   float value;
 
   template <class Number>
+  requires requires(Number number) { static_cast<float>(number); }
   // NOLINTNEXTLINE(google-explicit-constructor)
   GEMMLOOM_INLINE Real(Number number) : value(static_cast<float>(number)) {}
   GEMMLOOM_INLINE explicit operator float() const { return value; }

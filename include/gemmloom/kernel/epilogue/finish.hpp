@@ -42,15 +42,25 @@ struct Finish {
     }
   }
 
-  /// What comes before the activation. A gate's halves each have their own.
+  /// What comes before the bias. A gate's halves each have their own.
   template <class Layout, int Count>
-  GEMMLOOM_INLINE void begin(Value (&sums)[Count], int group, Coord first, int half = 0) const {
+  GEMMLOOM_INLINE void begin(Value (&sums)[Count], int group, Coord first) const {
     GEMMLOOM_UNROLL
     for (int i = 0; i < Count; ++i) sums[i] *= pick(output.alpha, output.alpha_f64);
     if constexpr (S.reads_c) {
       add<Layout>(sums, output.c, pick(output.beta, output.beta_f64), group, first);
     }
-    if constexpr (S.has_bias) add_bias<Layout>(sums, group, first, half);
+  }
+
+  /// Columns of the user's D past the edge take the last element.
+  GEMMLOOM_INLINE Global bias_place(int group, int column, int half) const {
+    column = lesser(column, (S.swap ? output.rows : output.columns) - 1);
+    if constexpr (S.fusion.gated) column = fusion->bias_halves.row_of(half, column);
+    return S.swap ? output.bias.at(group, column, 0) : output.bias.at(group, 0, column);
+  }
+  /// As an addition, the compiler might fuse it with alpha's multiply in some kernels only.
+  GEMMLOOM_INLINE static Value with_bias(Value sum, Value bias) {
+    return fused_multiply_add(Value{1}, bias, sum);
   }
 
   /// The rest. Only a gated kernel reads `ups`.
@@ -114,20 +124,6 @@ struct Finish {
     }
   }
 
-  /// Sums past the edge take the last element. With no branch, the compiler loads each just once.
-  template <class Layout, int Count>
-  GEMMLOOM_INLINE void add_bias(Value (&sums)[Count], int group, Coord first, int half) const {
-    GEMMLOOM_UNROLL
-    for (int i = 0; i < Count; ++i) {
-      const Coord at = first + Layout::of_register(i);
-      int index = S.swap ? lesser(at.row, output.rows - 1) : lesser(at.column, output.columns - 1);
-      if constexpr (S.fusion.gated) index = fusion->bias_halves.row_of(half, index);
-      const Global place =
-          S.swap ? output.bias.at(group, index, 0) : output.bias.at(group, 0, index);
-      sums[i] = fused_multiply_add(Value{1}, widen<addend>(load<Element>(place)), sums[i]);
-    }
-  }
-
   template <class Layout, int Count>
   GEMMLOOM_INLINE void evaluate(float (&sums)[Count], const float (&ups)[Count], int group,
                                 Coord first) const {
@@ -145,7 +141,8 @@ struct Finish {
     }
   }
 
-  /// A broadcast tensor is read as the bias is, and a full one as C is.
+  /// A full tensor is read as C is. With no branch, a broadcast one's elements are loaded just
+  /// once.
   template <class Layout, int Index, int Rows, int Tensors>
   GEMMLOOM_INLINE void load_tensors(float (&elements)[Rows][Tensors], int done, int count,
                                     int group, Coord first) const {

@@ -39,7 +39,7 @@ struct SpecializedPipeline {
                                         scale_passes(spec, Side::b, scale_lanes));
     return lesser(((producer > 0 ? producer : 112) - for_addresses) /
                       staged_scale_registers(spec, scale_lanes),
-                  4);
+                  8);
   }
 
   static constexpr Needs needs(const Spec& spec) {
@@ -133,14 +133,16 @@ struct SpecializedPipeline {
     while (const Work work = parts.next()) {
       auto scales = parts.template seek_scales<scale_lanes>(work, parts.team.rank - wave_lanes);
       decltype(scales.fetch()) ahead[depth];
-      GEMMLOOM_UNROLL
-      for (auto& staged : ahead) staged = scales.fetch();
-      for_each_k_tile<depth>(work, [&](int oldest) {
+      for_each_k_tile<depth>(work, [&](int phase) {
+        // In batches, since a wave that waits for one load waits for the later ones too.
+        if (phase == 0) {
+          GEMMLOOM_UNROLL
+          for (auto& staged : ahead) staged = scales.fetch();
+        }
         barriers.empty(ring.slot).wait(ring.parity ^ 1);
-        scales.commit(ahead[oldest], parts.stage(ring.slot).a);
+        scales.commit(ahead[phase], parts.stage(ring.slot).a);
         wave_sync();  // every lane has written
         if (lane_index() == 0) barriers.full(ring.slot).arrive();
-        ahead[oldest] = scales.fetch();
         ring.advance();
       });
     }
@@ -163,6 +165,7 @@ struct SpecializedPipeline {
         barriers.turn(whose_turn.slot).wait(whose_turn.parity ^ whose_turn.slot ^ 1);
       }
       auto sums = parts.block.start(work);
+      const auto edges = parts.fetch_edges(work, sums);
       u32 previous = 0;
       GEMMLOOM_NO_UNROLL
       for (int k = 0; k < work.k_tiles(); ++k) {
@@ -186,7 +189,7 @@ struct SpecializedPipeline {
         parts.block.template retire<0>(sums);
         if (work.k_tiles() > 0) parts.tell_suppliers(barriers.empty(previous));
       }
-      parts.finish(work, sums);
+      parts.finish(work, sums, edges);
     }
   }
 };
