@@ -124,19 +124,25 @@ struct Steps {
     return params;
   }
 
-  [[nodiscard]] detail::PartitionParams partition_params(const void* partial_sums,
-                                                         const void* counters) const {
+  /// All but the pointers.
+  [[nodiscard]] detail::PartitionParams partition_params() const {
+    if (problem.empty()) return {};
     const auto narrow = [](int64_t value) { return static_cast<detail::u32>(value); };
+    const auto divisor = [&](int64_t value) { return detail::FastDivisor::of(narrow(value)); };
+    const int64_t band = std::min<int64_t>(config.band, partition.tiles_m);
     return {narrow(partition.tiles_m),
             narrow(partition.tiles_n),
             narrow(partition.k_tiles),
-            narrow(std::min<int64_t>(config.band, partition.tiles_m)),
+            divisor(partition.tiles_m * partition.tiles_n),
+            divisor(band * partition.tiles_n),
+            divisor(band),
+            divisor((partition.tiles_m - 1) % band + 1),
             narrow(partition.whole_tiles),
             narrow(partition.dealt_tiles * partition.k_tiles),
             narrow(partition.workers),
             narrow(partition.dies),
-            global(partial_sums),
-            global(counters),
+            {},
+            {},
             counter_tag()};
   }
 };
@@ -190,6 +196,7 @@ struct LaunchPlan::State {
   Steps steps;
   WorkspaceMap workspace;
   Spans spans;
+  detail::PartitionParams partition = steps.partition_params();
   std::vector<std::shared_ptr<const Kernel>> kernels;  // in launch order
 
   State(Device& on, const Problem& problem, const Config& config, const KernelTree& tree)
@@ -298,7 +305,9 @@ void LaunchPlan::bind(const Operands& operands, void* workspace,
   const Matrix stored = steps.sums_later() ? steps.partial_products() : d;
   const Operands storing = steps.sums_later() ? Operands{.d = partial_sums} : finishing;
   params.output = steps.output(stored, storing);
-  params.partition = steps.partition_params(partial_sums, scratch(state_->workspace.counters));
+  params.partition = state_->partition;
+  params.partition.partial_sums = global(partial_sums);
+  params.partition.counters = global(scratch(state_->workspace.counters));
   if (spec.store == detail::Store::tma) {
     const detail::TileLayout patch = patch_tile(spec);
     params.d_map =

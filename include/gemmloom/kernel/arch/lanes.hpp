@@ -121,9 +121,11 @@ GEMMLOOM_INLINE bool elect_one() {
                : "=r"(elected));
   return elected != 0;
 }
+/// Call it with the wave converged. Without the shuffle, ptxas reads a slow special register to
+/// find the address again in each turn of a loop.
 GEMMLOOM_INLINE Shared shared_memory() {
   extern __shared__ __align__(1024) u8 dynamic_shared[];
-  return {static_cast<u32>(__cvta_generic_to_shared(dynamic_shared))};
+  return {wave_broadcast(static_cast<u32>(__cvta_generic_to_shared(dynamic_shared)))};
 }
 
 GEMMLOOM_INLINE void barrier(int id, int threads, hooks::Purpose, Site) {

@@ -50,11 +50,28 @@ struct ScaleParams {
   }
 };
 
+/// Divides numbers below 2^31 with one multiply, by Granlund and Montgomery's method.
+struct FastDivisor {
+  u32 value, multiplier, shift;
+
+  static constexpr FastDivisor of(u32 value) {
+    u32 shift = 0;
+    while (u64{1} << shift < value) ++shift;
+    const u64 excess = (u64{1} << shift) - value;
+    return {value, static_cast<u32>((excess << 32) / greater(value, 1U) + 1), shift};
+  }
+  constexpr u32 quotient(u32 number) const {
+    return (static_cast<u32>(u64{number} * multiplier >> 32) + number) >> shift;
+  }
+  constexpr u32 remainder(u32 number) const { return number - quotient(number) * value; }
+};
+
 /// Tiles here are whole clusters' tiles. The first `whole_tiles` go round the clusters; the K
 /// tiles of the rest are dealt out evenly to `workers`.
 struct PartitionParams {
   u32 tiles_m, tiles_n, k_tiles;
-  u32 band;
+  FastDivisor per_group, per_band;  // tiles
+  FastDivisor band, last_band;      // their heights
   u32 whole_tiles;
   u32 dealt_k_tiles;
   u32 workers;

@@ -89,15 +89,15 @@ class Partitioner {
 
   /// Walks down a band and then across it, turning round at each end to reuse what L2 holds.
   GEMMLOOM_INLINE void locate(Work& work, u32 tile) const {
-    const u32 per_group = params_.tiles_m * params_.tiles_n;
-    const u32 per_band = params_.band * params_.tiles_n;
-    const u32 band = tile % per_group / per_band;
-    const u32 in_band = tile % per_group % per_band;
-    const u32 height = lesser(params_.band, params_.tiles_m - band * params_.band);
-    const u32 across = in_band / height;
-    const u32 m = band * params_.band + in_band % height;
+    const u32 in_group = params_.per_group.remainder(tile);
+    const u32 band = params_.per_band.quotient(in_group);
+    const u32 in_band = params_.per_band.remainder(in_group);
+    const u32 top = band * params_.band.value;
+    const bool last = top + params_.band.value >= params_.tiles_m;
+    const u32 across = last ? params_.last_band.quotient(in_band) : params_.band.quotient(in_band);
+    const u32 m = top + in_band - across * (last ? params_.last_band.value : params_.band.value);
     const u32 n = band % 2 == 0 ? across : params_.tiles_n - 1 - across;
-    work.group = static_cast<int>(tile / per_group);
+    work.group = static_cast<int>(params_.per_group.quotient(tile));
     work.m0 = (static_cast<int>(m) * S.cluster_m + place_.m) * S.tile_m;
     work.n0 = (static_cast<int>(n) * S.cluster_n + place_.n) * S.tile_n;
   }
