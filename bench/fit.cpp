@@ -1,5 +1,5 @@
 // Fits the cost model's constants to the times that bench/sweep.cpp wrote, and reports how much
-// speed the model's first choice loses. With --write it puts them into src/select/cost.hpp.
+// speed the model's first choice loses. With --write it puts them into the header.
 #include <fmt/core.h>
 
 #include <CLI/CLI.hpp>
@@ -22,6 +22,7 @@ using namespace gemmloom;
 
 constexpr std::size_t count = sizeof(CostConstants) / sizeof(double);
 using Values = std::array<double, count>;
+const std::regex constant(R"((  double \w+ = )[^;]+)");
 
 struct Sample {
   Config config;
@@ -103,13 +104,13 @@ double dot(const std::vector<double>& x, const std::vector<double>& y) {
 }
 
 /// Levenberg-Marquardt on the constants' logarithms, solving each step by Gauss-Seidel.
-Values fit(const std::map<std::string, Contest>& contests) {
+Values fit(const std::map<std::string, Contest>& contests, std::size_t first) {
   auto values = std::bit_cast<Values>(CostConstants{});
   double damping = 1;
   for (int iteration = 0; iteration < 80; ++iteration) {
     const std::vector<double> now = residuals(contests, values);
     std::array<std::vector<double>, count> slopes;
-    for (std::size_t i = 0; i < count; ++i) {
+    for (std::size_t i = first; i < count; ++i) {
       constexpr double nudge = 0.01;
       Values nudged = values;
       nudged[i] *= std::exp(nudge);
@@ -118,14 +119,14 @@ Values fit(const std::map<std::string, Contest>& contests) {
     }
     std::array<Values, count> normal{};
     Values downhill{};
-    for (std::size_t i = 0; i < count; ++i) {
-      for (std::size_t j = 0; j < count; ++j) normal[i][j] = dot(slopes[i], slopes[j]);
+    for (std::size_t i = first; i < count; ++i) {
+      for (std::size_t j = first; j < count; ++j) normal[i][j] = dot(slopes[i], slopes[j]);
       normal[i][i] += damping;
       downhill[i] = -dot(slopes[i], now);
     }
     Values step{};
     for (int pass = 0; pass < 2000; ++pass) {
-      for (std::size_t i = 0; i < count; ++i) {
+      for (std::size_t i = first; i < count; ++i) {
         step[i] +=
             (downhill[i] - std::inner_product(step.begin(), step.end(), normal[i].begin(), 0.0)) /
             normal[i][i];
@@ -163,10 +164,18 @@ void report(const std::map<std::string, Contest>& contests, const Values& values
              std::sqrt(dot(errors, errors) / static_cast<double>(errors.size())));
 }
 
+/// How many constants the header declares before this one.
+std::size_t place_of(const std::string& name, const std::string& header) {
+  const std::string text = read_file(header, 1 << 20);
+  const std::size_t at = text.find("  double " + name + " = ");
+  if (at == std::string::npos) throw Error(header + " has no constant " + name);
+  const std::string before = text.substr(0, at);
+  return std::distance(std::sregex_iterator(before.begin(), before.end(), constant), {});
+}
+
 void write_constants(const std::string& header, const Values& values) {
   std::string rest = read_file(header, 1 << 20);
   std::string text;
-  const std::regex constant(R"((  double \w+ = )[^;]+)");
   for (const double value : values) {
     std::smatch found;
     if (!std::regex_search(rest, found, constant)) throw Error(header + " has too few constants");
@@ -181,19 +190,21 @@ void write_constants(const std::string& header, const Values& values) {
 
 int main(int argc, char** argv) try {
   std::vector<std::string> files;
-  std::string header;
-  bool verbose = false;
+  std::string header = "src/select/cost.hpp", from;
+  bool write = false, verbose = false;
   CLI::App app("Fits the cost model's constants to measured times");
   app.add_option("times", files, "Files that sweep wrote")->required();
-  app.add_option("--write", header, "The path of src/select/cost.hpp");
+  app.add_option("--header", header, "Where the constants are declared")->capture_default_str();
+  app.add_option("--from", from, "Leave the constants before this one as they are");
+  app.add_flag("--write", write, "Put the new values into the header");
   app.add_flag("--verbose", verbose, "Print every time beside its prediction");
   CLI11_PARSE(app, argc, argv);
 
   std::map<std::string, Contest> contests;
   for (const std::string& file : files) read_contests(file, contests);
-  const Values values = fit(contests);
+  const Values values = fit(contests, from.empty() ? 0 : place_of(from, header));
   report(contests, values, verbose);
-  if (!header.empty()) write_constants(header, values);
+  if (write) write_constants(header, values);
   return 0;
 } catch (const std::exception& error) {
   std::fprintf(stderr, "%s\n", error.what());

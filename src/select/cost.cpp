@@ -129,7 +129,7 @@ class Model {
     return 2.0 * spec_.tile_m * spec_.tile_n * spec_.tile_k / rate;
   }
 
-  /// What lanes spend on decoding and promoting one K tile. It is counted, not measured.
+  /// What lanes spend on decoding and promoting one K tile, by a count of instructions.
   [[nodiscard]] double lane_clocks() const {
     constexpr double lanes_per_clock = 128;
     double operations = 0;
@@ -142,16 +142,34 @@ class Model {
     }
     if (spec_.promotes) {
       const int runs = by_wgmma() ? scale_slots(spec_) : k_slices(spec_);
-      const bool by_column = spec_.b_coding.stages_scales() && spec_.b_coding.scale_rows == 1;
-      operations += (by_column ? 2.5 : 1) * runs * spec_.tile_m * spec_.tile_n;
+      operations += (scales_each_column(spec_) ? 2.5 : 1) * runs * spec_.tile_m * spec_.tile_n;
     }
     return operations / lanes_per_clock;
+  }
+
+  /// One K tile, for a warpgroup that has the tensor cores whenever it wants them.
+  [[nodiscard]] double group_clocks() const {
+    const double share = 4.0 / spec_.waves();
+    if (spec_.decodes(Side::a)) {
+      return (math_clocks() * c_.decode_overlap + lane_clocks() * c_.decode_clocks) * share +
+             real(spec_.tile_k / decoded_chunk(spec_)) * c_.chunk_clocks;
+    }
+    if (!spec_.promotes) return 0;
+    const double width = promoted_width(spec_);
+    const double scales = !spec_.b_coding.stages_scales() ? 0
+                          : scales_each_column(spec_)     ? width * 0.75
+                                                          : 2 * width / spec_.b_coding.scale_rows;
+    const int pieces = promoted_pieces(spec_);
+    return math_clocks() * share + (pieces > 1 ? 0 : c_.stage_clocks) +
+           pieces * (c_.piece_clocks + width / 2 * c_.add_clocks + scales * c_.scale_clocks);
   }
 
   [[nodiscard]] double shared_clocks() const {
     const double a = tile_bytes(Side::a);
     const double b = tile_bytes(Side::b);
-    if (by_wgmma()) return (a + b * spec_.tile_m / 64 + (a + b) * c_.shared_write_weight) / 128;
+    const int reads_of_a = spec_.promotes ? spec_.tile_n / promoted_width(spec_) : 1;
+    if (by_wgmma())
+      return (a * reads_of_a + b * spec_.tile_m / 64 + (a + b) * c_.shared_write_weight) / 128;
     return (a * (spec_.waves_n + 1) + b * (spec_.waves_m + 1)) / 128;
   }
 
@@ -167,12 +185,13 @@ class Model {
       const double outside =
           (outside_lines(Side::a) + outside_lines(Side::b)) * c_.outside_line_clocks;
       const double exposed = c_.team_clocks * 4 / spec_.waves();
-      // Waves that promote wait for each multiply, and a lone wave cannot issue in every clock.
-      const double in_turn =
-          ((spec_.promotes ? math_clocks() : 0) + lane_clocks() * c_.lone_wave_clocks) * 4 /
-          spec_.waves();
-      const double busy = slowest({math_clocks(), shared_clocks(), lane_clocks(), in_turn});
-      const double latency = c_.load_latency + busy + outside * c_.outside_latency_weight +
+      const double lanes =
+          lane_clocks() * c_.lane_weight +
+          (scale_entries(spec_, Side::a) + scale_entries(spec_, Side::b)) * c_.scale_entry_clocks;
+      const double busy = slowest({math_clocks(), shared_clocks(), lanes, group_clocks()});
+      const bool reused = std::min(readers(Side::a), readers(Side::b)) >= 4;
+      const double latency = c_.load_latency * (reused ? c_.reused_latency : 1) + busy +
+                             outside * c_.outside_latency_weight +
                              (spec_.suppliers() > 1 ? c_.multicast_latency : 0);
       return slowest(
           {busy + exposed, load + outside + c_.step_clocks, latency / (spec_.stages - 1)});
@@ -195,7 +214,8 @@ class Model {
                      c_.lane_latency / ahead / company}));
   }
 
-  [[nodiscard]] double epilogue_clocks() const {
+  /// `followed` says that the workgroup takes another tile.
+  [[nodiscard]] double epilogue_clocks(bool followed = false) const {
     const bool by_tma = spec_.store == detail::Store::tma;
     const int width = stored_per_wave(spec_, Side::b);
     const double by_lanes = by_tma            ? real(width % patch_columns(spec_)) / width
@@ -206,7 +226,9 @@ class Model {
                          (spec_.stores_transposed() ? 1 + c_.transposed_store_extra : 1);
     const double waiting = by_tma ? patches_per_wave(spec_) - spec_.store_buffers : 0;
     return c_.tile_clocks + patches_per_wave(spec_) * c_.patch_clocks +
-           bytes / c_.store_bytes_per_clock + waiting * spec_.waves() * c_.buffer_wait_clocks;
+           bytes / c_.store_bytes_per_clock *
+               (followed && defers_stores(spec_) ? c_.deferred_exposure : 1) +
+           waiting * spec_.waves() * c_.buffer_wait_clocks;
   }
 
   [[nodiscard]] double joining_clocks() const {
@@ -218,8 +240,9 @@ class Model {
     if (spec_.reduction != Reduction::workspace || cut_.dealt_tiles == 0) return 0;
     const double parts = std::max(
         real(cut_.workers) / real(cut_.dealt_tiles) + (config_.stream_k > 0 ? 0.5 : 0), 2.0);
-    return c_.workspace_sum_clocks +
-           parts * (c_.workspace_part_clocks + sums / c_.workspace_bytes_per_clock);
+    return (spec_.promotes ? c_.promoted_join_weight : 1) *
+           (c_.workspace_sum_clocks +
+            parts * (c_.workspace_part_clocks + sums / c_.workspace_bytes_per_clock));
   }
 
   /// The busiest SM's K tiles, and its epilogues but the last.
@@ -233,7 +256,7 @@ class Model {
       tiles += turns * std::ceil(real(cut_.dealt_tiles) / real(cut_.workers));
     }
     const double main_loop = steps * step_clocks();
-    const double epilogues = (tiles - 1) * epilogue_clocks();
+    const double epilogues = (tiles - 1) * epilogue_clocks(true);
     if (!spec_.alternate) return main_loop + epilogues;
     return std::max(main_loop + epilogues * c_.alternating_exposure, (main_loop + epilogues) / 2);
   }

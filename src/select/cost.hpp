@@ -18,9 +18,6 @@ struct CostConstants {
   double worst_tile_weight = 0.183;
   double multicast_latency = 8.77;
   double load_latency = 1650;
-  // Decoding and promoting. These two are estimates, and not fitted.
-  double lone_wave_clocks = 1.5;  // for each instruction
-  double lane_energy = 0.3;
   // One K tile, where waves load and read their own.
   double barrier_clocks = 438;
   double barrier_exposure = 0.412;  // where another workgroup can run meanwhile
@@ -71,6 +68,24 @@ struct CostConstants {
   double first_stage_bytes_per_clock = 1250;
   double unshared_sm_us = 0.306;  // if the next kernel cannot start beside this one
   double cluster_launch_us = 0.0646;
+  // `fit --from reused_latency` fits the rest alone. First, what wide tiles gain.
+  double reused_latency =
+      0.4;  // of load_latency, where other clusters have brought the lines to L2
+  double deferred_exposure =
+      0.4;  // of the time to send a tile, if that is spread over the next one
+  // Decoding and promoting, for one warpgroup that waits for its own multiplies.
+  double piece_clocks = 120;
+  double stage_clocks = 100;  // where no pending piece hides the wait for a stage
+  double add_clocks = 2;      // for each sum
+  double scale_clocks = 5;    // for each of a lane's scales
+  double chunk_clocks = 50;
+  double decode_clocks = 1.5;   // for each instruction
+  double decode_overlap = 0.5;  // the share of its multiplies that it waits for
+  // For all waves together.
+  double lane_weight = 1;
+  double lane_energy = 0.3;
+  double scale_entry_clocks = 0.1;
+  double promoted_join_weight = 1;
 };
 
 double predict_us(const Problem& problem, const Chip& chip, const Config& config,

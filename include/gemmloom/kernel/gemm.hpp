@@ -76,6 +76,9 @@ class Parts {
     reconverge();
   }
 
+  /// Sends a little more of the last result, if the epilogue defers its stores.
+  GEMMLOOM_INLINE void trickle() { epilogue_.send_one(); }
+
   // The shared memory that the pipeline's Needs asked for.
   GEMMLOOM_INLINE Stage stage(u32 index) const {
     const Shared a = shared_ + index * plan.stage_bytes;

@@ -8,10 +8,6 @@
 
 namespace gemmloom::detail {
 
-constexpr int group_strips(const Spec& spec) {
-  return spec.tile_m / spec.waves_m / QuadSums::strip_rows;
-}
-
 /// A stage has an even number of chunks, so each always goes to the same of two sets of registers.
 constexpr int decoded_chunk(const Spec& spec) {
   return lesser(spec.tile_k / 2, group_strips(spec) > 1 ? 32 : 64);
@@ -66,8 +62,8 @@ class DecodingBlock : public GroupBlock<S> {
     return sums;
   }
 
-  /// Starts the multiplies of one stage. Only its last two chunks may be left pending.
-  GEMMLOOM_INLINE void multiply(Sums& sums, Stage stage, bool first,
+  template <class Release>
+  GEMMLOOM_INLINE void multiply(Sums& sums, Stage stage, bool first, Release release,
                                 Site site = Site::here()) const {
     Codes codes = read(stage.a, 0, site);
     GEMMLOOM_UNROLL
@@ -91,6 +87,8 @@ class DecodingBlock : public GroupBlock<S> {
       Wgmma::commit(site);
       if (k == 0) Wgmma::wait<1>(site);  // the stage before, whose last chunk had the other set
     }
+    Base::template wait<1>(sums, site);
+    release();
   }
 
  private:

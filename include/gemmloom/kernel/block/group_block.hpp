@@ -6,6 +6,10 @@
 
 namespace gemmloom::detail {
 
+constexpr int group_strips(const Spec& spec) {
+  return spec.tile_m / spec.waves_m / QuadSums::strip_rows;
+}
+
 constexpr const char* why_not_group_block(const Spec& spec) {
   if (spec.target != Target::sm_90a) return "wgmma needs an sm_90 chip";
   if (spec.input == Type::f32 || spec.input == Type::f64) return "wgmma has no exact f32 or f64";
@@ -32,15 +36,17 @@ constexpr const char* why_not_group_block(const Spec& spec) {
 template <Spec S>
 class GroupBlock {
  protected:
-  static constexpr int strips = S.tile_m / S.waves_m / QuadSums::strip_rows;
+  static constexpr int strips = group_strips(S);
   static constexpr int k_step = Wgmma::k_bytes / bytes_of(S.input);
 
  public:
   using Sums = Accumulator<float, Wgmma::Sums, strips, Wgmma::m, S.tile_n>;
 
   using Fragments = Stage;  // they never leave shared memory
-  /// Whether a stage is multiplied by multiply() and retire(), and not by consume().
-  static constexpr bool asynchronous = true;
+  /// Whether multiply() leaves work pending, and so releases the stage before its own.
+  static constexpr bool lags = true;
+  /// Whether multiply() is much quicker if `first` is a constant.
+  static constexpr bool peels_first = false;
 
   GEMMLOOM_INLINE explicit GroupBlock(u32 wave) : wave_(wave) {}
 
@@ -51,8 +57,9 @@ class GroupBlock {
     return sums;
   }
 
-  /// Starts the multiplies of one stage.
-  GEMMLOOM_INLINE void multiply(Sums& sums, Stage stage, bool first,
+  /// Starts the multiplies of one stage, and calls `release` once.
+  template <class Release>
+  GEMMLOOM_INLINE void multiply(Sums& sums, Stage stage, bool first, Release release,
                                 Site site = Site::here()) const {
     Wgmma::pin<S.input>(sums.in_flight());
     Wgmma::fence(site);
@@ -65,16 +72,20 @@ class GroupBlock {
       }
     }
     Wgmma::commit(site);
+    wait<1>(sums, site);
+    release();
   }
 
-  /// Waits until only the newest `Pending` stages are still being read.
+  /// Completes the sums. The last stage is then finished with.
+  GEMMLOOM_INLINE void retire(Sums& sums, Site site = Site::here()) const { wait<0>(sums, site); }
+
+ protected:
   template <int Pending>
-  GEMMLOOM_INLINE void retire(Sums& sums, Site site = Site::here()) const {
+  GEMMLOOM_INLINE static void wait(Sums& sums, Site site) {
     Wgmma::wait<Pending>(site);
     Wgmma::pin<S.input>(sums.in_flight());
   }
 
- protected:
   /// One wgmma on `Width` columns, from `at` in the four waves' part of the tile.
   template <int Width>
   GEMMLOOM_INLINE void issue(float* sums, Stage stage, Coord at, int k, bool accumulate,

@@ -11,10 +11,17 @@ constexpr int promoted_width(const Spec& spec) {
   return spec.tile_n > 192 ? spec.tile_n / 2 : spec.tile_n;
 }
 
+constexpr int promoted_pieces(const Spec& spec) {
+  return scale_slots(spec) * group_strips(spec) * spec.tile_n / promoted_width(spec);
+}
+
+constexpr bool scales_each_column(const Spec& spec) {
+  return spec.b_coding.stages_scales() && spec.b_coding.scale_rows == 1;
+}
+
 /// What a lane holds beside the tile's sums.
 constexpr int promoting_registers(const Spec& spec) {
-  const bool by_column = spec.b_coding.stages_scales() && spec.b_coding.scale_rows == 1;
-  return promoted_width(spec) / 2 + (by_column ? promoted_width(spec) / 4 : 0);
+  return promoted_width(spec) / 2 + (scales_each_column(spec) ? promoted_width(spec) / 4 : 0);
 }
 
 constexpr const char* why_not_promoting_block(const Spec& spec) {
@@ -24,14 +31,34 @@ constexpr const char* why_not_promoting_block(const Spec& spec) {
              : "each half of a wide tile that is promoted must be a width that wgmma has";
 }
 
+/// While some waves add, the team's others must keep the tensor cores busy, so little else may come
+/// between one piece's end and the next one's start. Where a stage has several pieces, its last is
+/// left pending, and hides the wait for the next stage. With one, that measured slower.
 template <Spec S>
 class PromotingBlock : public GroupBlock<S> {
   using Base = GroupBlock<S>;
   static constexpr int width = promoted_width(S);
+  static constexpr int per_strip = S.tile_n / width;
+  static constexpr int per_slot = Base::strips * per_strip;
+  static constexpr int pieces = promoted_pieces(S);
+
+  struct Scales {
+    float rows[2];
+    float columns[width / 4];  // each column's; or, for each eight, its products with the rows'
+  };
+  struct Piece {
+    float sums[width / 2];
+    Scales scales;
+  };
 
  public:
-  using Sums = typename Base::Sums;
-  static constexpr bool asynchronous = false;
+  struct Sums : Base::Sums {
+    Piece pending;
+
+    GEMMLOOM_INLINE Sums(Coord corner, u32 wave) : Base::Sums(corner, wave) {}
+  };
+  static constexpr bool lags = pieces > 1;
+  static constexpr bool peels_first = lags;
 
   GEMMLOOM_INLINE explicit PromotingBlock(u32 wave) : Base(wave) {}
 
@@ -41,60 +68,90 @@ class PromotingBlock : public GroupBlock<S> {
     return sums;
   }
 
-  /// Calls `release` after the last read. While these waves add, the team's others multiply.
   template <class Release>
-  GEMMLOOM_INLINE void consume(Sums& sums, Stage stage, Release release,
-                               Site site = Site::here()) const {
-    constexpr int per_strip = S.tile_n / width;
-    constexpr int per_slot = Base::strips * per_strip;
-    constexpr int pieces = scale_slots(S) * per_slot;
-    // With one for each piece, ptxas may place them apart, and then spills the sums.
-    float part[width / 2];
+  GEMMLOOM_INLINE void multiply(Sums& sums, Stage stage, bool first, Release release,
+                                Site site = Site::here()) const {
     GEMMLOOM_UNROLL
     for (int piece = 0; piece < pieces; ++piece) {
       const Coord at{piece % per_slot / per_strip * Wgmma::m, piece % per_strip * width};
-      add_piece(
-          part, sums.in_flight() + piece % per_slot * (width / 2), stage, at, piece / per_slot,
-          [&] {
-            if (piece + 1 == pieces) release();
-          },
-          site);
+      const int slot = piece / per_slot;
+      Scales scales{};
+      if constexpr (reads_early) scales = read_scales(stage, at, slot, site);
+      if (lags && (piece > 0 || !first)) {
+        Wgmma::wait<0>(site);
+        add(sums, (piece + pieces - 1) % per_slot, site);
+      }
+      begin(sums.pending, stage, at, slot, site);
+      sums.pending.scales = reads_early ? scales : read_scales(stage, at, slot, site);
+      if constexpr (!lags) Wgmma::wait<0>(site);
+      if (piece == 0) release();
+    }
+    if constexpr (!lags) add(sums, 0, site);
+  }
+
+  /// Call it only after some multiply.
+  GEMMLOOM_INLINE void retire(Sums& sums, Site site = Site::here()) const {
+    if constexpr (lags) {
+      Wgmma::wait<0>(site);
+      add(sums, per_slot - 1, site);
     }
   }
 
  private:
-  template <class AfterReads>
-  GEMMLOOM_INLINE void add_piece(float (&part)[width / 2], float* totals, Stage stage, Coord at,
-                                 int slot, AfterReads after_reads, Site site) const {
-    Wgmma::pin<S.input>(part);
+  /// wgmma keeps shared memory busy, so a read is slow. If they are few, a piece's scales are read
+  /// while the piece before it is multiplied.
+  static constexpr bool reads_early =
+      lags && (!S.b_coding.stages_scales() || S.b_coding.scale_rows >= lesser(width, 64));
+
+  GEMMLOOM_INLINE void begin(Piece& piece, Stage stage, Coord at, int slot, Site site) const {
+    Wgmma::pin<S.input>(piece.sums);
     Wgmma::fence(site);
     GEMMLOOM_UNROLL
     for (int k = 0; k < S.scale_k; k += Base::k_step) {
-      this->template issue<width>(part, stage, at, slot * S.scale_k + k, k > 0, site);
+      this->template issue<width>(piece.sums, stage, at, slot * S.scale_k + k, k > 0, site);
     }
     Wgmma::commit(site);
+  }
 
+  GEMMLOOM_INLINE Scales read_scales(Stage stage, Coord at, int slot, Site site) const {
     const Coord lane = this->corner() + QuadSums::of_lane(lane_index());
     const ScaleTable<S, Side::a> rows(stage.a, lane.row);
     const ScaleTable<S, Side::b> columns(stage.a, lane.column);
-    const float row_scales[] = {rows.factor(at.row, slot, site),
-                                rows.factor(at.row + 8, slot, site)};
-    float column_scales[width / 4];
+    Scales scales{{rows.factor(at.row, slot, site), rows.factor(at.row + 8, slot, site)}};
+    float pair[2];
     GEMMLOOM_UNROLL
-    for (int i = 0; i < width / 4; ++i) {
-      const int column = at.column + i / 2 * 8 + i % 2;
-      const bool repeats = i > 0 && column % S.b_coding.scale_rows != 0;
-      column_scales[i] = repeats ? column_scales[i - 1] : columns.factor(column, slot, site);
+    for (int eight = 0; eight < width; eight += 8) {
+      const int column = at.column + eight;
+      if constexpr (scales_each_column(S)) {
+        pair[0] = columns.factor(column, slot, site);
+        pair[1] = columns.factor(column + 1, slot, site);
+      } else if (eight == 0 ||
+                 (S.b_coding.stages_scales() && column % S.b_coding.scale_rows == 0)) {
+        const float shared = columns.factor(column, slot, site);
+        pair[0] = scales.rows[0] * shared;
+        pair[1] = scales.rows[1] * shared;
+        // Else the scale waits in a uniform register, and the move there stalls the multiplies.
+        if constexpr (lags && S.stages_scales()) Wgmma::pin(pair);
+      }
+      scales.columns[eight / 4] = pair[0];
+      scales.columns[eight / 4 + 1] = pair[1];
     }
+    return scales;
+  }
 
-    Wgmma::wait<0>(site);
-    Wgmma::pin<S.input>(part);
-    after_reads();
-    touch_registers(part, sizeof(part), site);
+  /// Adds the piece, which has been waited for, to its `place` among the sums.
+  GEMMLOOM_INLINE static void add(Sums& sums, int place, Site site) {
+    Piece& piece = sums.pending;
+    float* totals = sums.in_flight() + place * (width / 2);
+    Wgmma::pin<S.input>(piece.sums);
+    touch_registers(piece.sums, sizeof(piece.sums), site);
     GEMMLOOM_UNROLL
     for (int i = 0; i < width / 2; ++i) {
-      totals[i] =
-          promote<S>(totals[i], part[i], row_scales[i / 2 % 2], column_scales[i / 4 * 2 + i % 2]);
+      const Scales& by = piece.scales;
+      totals[i] = scales_each_column(S)
+                      ? promote<S>(totals[i], piece.sums[i], by.rows[i / 2 % 2],
+                                   by.columns[i / 4 * 2 + i % 2])
+                      : promote<S>(totals[i], piece.sums[i], by.columns[i / 2], 1);
     }
   }
 };

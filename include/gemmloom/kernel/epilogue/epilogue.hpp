@@ -3,6 +3,7 @@
 
 #include "gemmloom/kernel/arch/lanes.hpp"
 #include "gemmloom/kernel/arch/tma.hpp"
+#include "gemmloom/kernel/arch/wgmma.hpp"
 #include "gemmloom/kernel/core/work.hpp"
 #include "gemmloom/kernel/epilogue/edges.hpp"
 
@@ -32,6 +33,13 @@ constexpr int epilogue_bytes_per_wave(const Spec& spec) {
   return spec.store == Store::direct ? 0 : spec.store_buffers * patch_tile(spec).bytes();
 }
 
+/// Whether a tile's patches wait in their buffers, to be sent one by one during the next tile. TMA
+/// keeps to one order, so the next tile's loads would wait behind a burst of stores.
+constexpr bool defers_stores(const Spec& spec) {
+  return spec.store == Store::tma && spec.pipeline == PipelineKind::specialized &&
+         !spec.alternate && spec.store_buffers == patches_per_wave(spec);
+}
+
 constexpr const char* why_not_epilogue(const Spec& spec) {
   if (spec.store != Store::tma) return nullptr;
   if (spec.target != Target::sm_90a) return "a TMA store needs an sm_90 chip";
@@ -51,6 +59,9 @@ class Epilogue {
   static constexpr int full_width = patch_columns(S);
   static constexpr int strips = stored_per_wave(S, Side::a) / patch_rows;
   static constexpr int columns = stored_per_wave(S, Side::b);
+  static constexpr int full_patches = columns / full_width;  // of a strip
+  static constexpr int boxes = strips * full_patches;
+  static constexpr bool defers = defers_stores(S);
   // As many loads of C in flight as the registers beside the sums allow.
   static constexpr bool roomy = S.sums_per_lane() * S.sum_bytes() <= (S.waves() > 8 ? 256 : 512);
   using Finisher = Finish<S, roomy ? 32 : 8>;
@@ -67,12 +78,16 @@ class Epilogue {
   template <class Sums>
   GEMMLOOM_INLINE void store(const Work& work, Sums& sums, const Edges<S>& edges) {
     static_assert(Sums::Layout::strip_rows == patch_rows);
-    constexpr int full_patches = columns / full_width;
     constexpr int last_width = columns % full_width;
     // The parts of a deep split go to matrices of their own.
     const int group =
         work.group + (S.reduction == Reduction::launch ? work.part * output_.batch : 0);
     if constexpr (S.reads_c || S.has_residual) prefetch_addends(work, sums);
+    if constexpr (defers) {
+      send_rest();
+      if (elect_one()) wait_for_tensor_stores<0>();
+      wave_sync();
+    }
     GEMMLOOM_UNROLL
     for (int strip = 0; strip < strips; ++strip) {
       const Coord corner = corner_in_d(work, sums, strip);
@@ -87,16 +102,50 @@ class Epilogue {
                                       {strip * patch_rows, full_patches * full_width});
       }
     }
+    if constexpr (defers) {
+      fence_async_proxy();
+      wave_sync();
+      deferred_ = {corner_in_d(work, sums, 0), group, 0};
+    }
+  }
+
+  /// Sends the next deferred patch, if there is one.
+  GEMMLOOM_INLINE void send_one() {
+    if constexpr (defers) {
+      if (deferred_.sent == boxes) return;
+      const u32 strip = strips > 1 ? deferred_.sent / full_patches : 0;
+      const u32 along = deferred_.sent++ - strip * full_patches;
+      if (elect_one()) {
+        send(buffer_of(strip, along), deferred_.group,
+             deferred_.corner +
+                 Coord{static_cast<int>(strip * Wgmma::m), static_cast<int>(along * full_width)});
+        commit_tensor_stores();
+      }
+    }
   }
 
   /// Shared memory must outlive the stores that read it.
-  GEMMLOOM_INLINE void drain() const {
+  GEMMLOOM_INLINE void drain() {
+    send_rest();
     if constexpr (S.store == Store::tma) {
       if (elect_one()) wait_for_tensor_stores<0>();
     }
   }
 
  private:
+  GEMMLOOM_INLINE void send_rest() {
+    GEMMLOOM_NO_UNROLL
+    while (defers && deferred_.sent < boxes) send_one();
+  }
+  GEMMLOOM_INLINE void send(Shared buffer, int group, Coord corner) const {
+    const TensorPoint at = transposed ? TensorPoint{corner.row, corner.column, group}
+                                      : TensorPoint{corner.column, corner.row, group};
+    tensor_store(map_, at, buffer);
+  }
+  GEMMLOOM_INLINE Shared buffer_of(u32 strip, u32 along) const {
+    return buffers_ + (strip * ceil_div(columns, full_width) + along) * patch_tile(S).bytes();
+  }
+
   GEMMLOOM_INLINE bool inside(Coord at) const {
     return at.row < output_.rows && at.column < output_.columns;
   }
@@ -114,12 +163,13 @@ class Epilogue {
   template <class Sums>
   GEMMLOOM_INLINE void prefetch_addends(const Work& work, const Sums& sums) const {
     constexpr int per_line = 128 / bytes_of(addend_type(S));
-    constexpr int per_strip = transposed ? columns : patch_rows * ceil_div(columns, per_line);
+    constexpr int strip_lines = transposed ? columns : patch_rows * ceil_div(columns, per_line);
     GEMMLOOM_NO_UNROLL
-    for (int line = static_cast<int>(lane_index()); line < strips * per_strip; line += wave_lanes) {
-      const int i = line % per_strip;
+    for (int line = static_cast<int>(lane_index()); line < strips * strip_lines;
+         line += wave_lanes) {
+      const int i = line % strip_lines;
       const Coord at = transposed ? Coord{0, i} : Coord{i % patch_rows, i / patch_rows * per_line};
-      Finisher{output_}.prefetch(work.group, corner_in_d(work, sums, line / per_strip) + at);
+      Finisher{output_}.prefetch(work.group, corner_in_d(work, sums, line / strip_lines) + at);
     }
     reconverge();
   }
@@ -142,7 +192,7 @@ class Epilogue {
     using Layout = typename Sums::Layout;
     constexpr int count = patch_rows * Width / wave_lanes;
     corner.column += in_wave.column;
-    if (!inside(corner)) return;
+    if (!defers && !inside(corner)) return;  // TMA clips what is deferred
 
     const Coord first = corner + Layout::of_lane(lane_index());
     const Sum<S.output>* sums = strip + in_wave.column * patch_rows / wave_lanes;
@@ -161,18 +211,19 @@ class Epilogue {
     if constexpr (S.store == Store::direct) {
       store_from_registers<Layout>(results, group, first);
     } else {
-      const Shared buffer = acquire_buffer();
+      const Shared buffer = defers
+                                ? buffer_of(in_wave.row / patch_rows, in_wave.column / full_width)
+                                : acquire_buffer();
       stage<Layout, Width>(buffer, results);
       // A narrower patch would need a tensor map of its own.
       constexpr bool by_tma = S.store == Store::tma && Width == full_width;
+      if constexpr (by_tma && defers) return;
       if constexpr (by_tma) fence_async_proxy();
       wave_sync();
       if constexpr (!by_tma) copy_out<Width>(buffer, group, corner);
-      if constexpr (S.store == Store::tma) {
+      if constexpr (S.store == Store::tma && !defers) {
         if (elect_one()) {
-          const TensorPoint at = transposed ? TensorPoint{corner.row, corner.column, group}
-                                            : TensorPoint{corner.column, corner.row, group};
-          if constexpr (by_tma) tensor_store(map_, at, buffer);
+          if constexpr (by_tma) send(buffer, group, corner);
           commit_tensor_stores();
         }
       }
@@ -219,7 +270,7 @@ class Epilogue {
     }
     wave_sync();
     turn_ = turn_ + 1 == S.store_buffers ? 0 : turn_ + 1;
-    return buffers_ + turn_ * patch_tile(S).bytes();
+    return buffer_of(0, turn_);
   }
 
   template <class Layout, int Width, int Count>
@@ -274,6 +325,11 @@ class Epilogue {
   const TensorMap& map_;
   Shared buffers_;
   u32 turn_ = 0;
+  struct {
+    Coord corner;
+    int group;
+    u32 sent;
+  } deferred_{{}, 0, boxes};
 };
 
 }  // namespace gemmloom::detail

@@ -45,8 +45,11 @@ struct Finish {
   /// What comes before the bias. A gate's halves each have their own.
   template <class Layout, int Count>
   GEMMLOOM_INLINE void begin(Value (&sums)[Count], int group, Coord first) const {
-    GEMMLOOM_UNROLL
-    for (int i = 0; i < Count; ++i) sums[i] *= pick(output.alpha, output.alpha_f64);
+    // While wgmma's sums are stored, the tensor cores idle.
+    if (S.instruction != Instruction::wgmma || output.alpha != 1) {
+      GEMMLOOM_UNROLL
+      for (int i = 0; i < Count; ++i) sums[i] *= pick(output.alpha, output.alpha_f64);
+    }
     if constexpr (S.reads_c) {
       add<Layout>(sums, output.c, pick(output.beta, output.beta_f64), group, first);
     }

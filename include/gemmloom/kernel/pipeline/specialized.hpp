@@ -28,7 +28,9 @@ struct SpecializedPipeline {
       return sums > 192                            ? RegisterSplit{24, 240}
              : spec.stages_scales() && sums <= 176 ? RegisterSplit{56, 224}
                                                    : RegisterSplit{40, 232};
-    if (consumer_groups(spec) == 3 && sums > 72) return {32, 160};
+    if (consumer_groups(spec) == 3 && sums > 72)
+      return spec.stages_scales() && spec.promotes ? RegisterSplit{56, 152}
+                                                   : RegisterSplit{32, 160};
     return {};
   }
 
@@ -53,10 +55,11 @@ struct SpecializedPipeline {
   static constexpr const char* why_not(const Spec& spec) {
     if (spec.stages < 2) return "a ring needs at least 2 stages";
     if (consumer_groups(spec) > 3) return "there can be at most 12 consumer waves";
+    const int room = consumer_groups(spec) == 3 ? (spec.promotes ? 128 : 96)
+                     : spec.stages_scales()     ? 192
+                                                : 208;
     if (spec.sums_per_lane() > (spec.has_addends() ? 176 : 208) ||
-        group_block_registers(spec) > (consumer_groups(spec) == 3 ? 96
-                                       : spec.stages_scales()     ? 192
-                                                                  : 208)) {
+        group_block_registers(spec) > room) {
       return "the tile's sums do not fit in registers";
     }
     if (spec.stages_scales() && scale_depth(spec) < 1)
@@ -154,7 +157,7 @@ struct SpecializedPipeline {
     const Barriers<spec.stages> barriers{parts.mbarriers()};
     Ring<spec.stages> ring;
     Ring<2> whose_turn;
-    constexpr bool asynchronous = Parts::Block::asynchronous;
+    constexpr bool lags = Parts::Block::lags;
     for (; const Work work = parts.next(); whose_turn.advance()) {
       if constexpr (spec.alternate) {
         if (whose_turn.slot != parts.team.index) {
@@ -167,28 +170,25 @@ struct SpecializedPipeline {
       auto sums = parts.block.start(work);
       const auto edges = parts.fetch_edges(work, sums);
       u32 previous = 0;
-      GEMMLOOM_NO_UNROLL
-      for (int k = 0; k < work.k_tiles(); ++k) {
+      const auto step = [&](bool first) {
         barriers.full(ring.slot).wait(ring.parity);
-        if constexpr (asynchronous) {
-          parts.block.multiply(sums, parts.stage(ring.slot), k == 0);
-          parts.block.template retire<1>(sums);
-          if (k > 0) parts.tell_suppliers(barriers.empty(previous));
-        } else {
-          parts.block.consume(sums, parts.stage(ring.slot),
-                              [&] { parts.tell_suppliers(barriers.empty(ring.slot)); });
-        }
+        parts.block.multiply(sums, parts.stage(ring.slot), first, [&] {
+          if (!lags || !first) parts.tell_suppliers(barriers.empty(lags ? previous : ring.slot));
+        });
+        parts.trickle();
         previous = ring.slot;
         ring.advance();
-      }
+      };
+      constexpr int peeled = Parts::Block::peels_first ? 1 : 0;
+      if (peeled > 0 && work.k_tiles() > 0) step(true);
+      GEMMLOOM_NO_UNROLL
+      for (int k = peeled; k < work.k_tiles(); ++k) step(peeled == 0 && k == 0);
       if constexpr (spec.alternate) {
         wave_sync();  // every lane has seen this turn begin
         if (lane_index() == 0) barriers.turn(whose_turn.slot ^ 1).arrive();
       }
-      if constexpr (asynchronous) {
-        parts.block.template retire<0>(sums);
-        if (work.k_tiles() > 0) parts.tell_suppliers(barriers.empty(previous));
-      }
+      if (peeled == 0 || work.k_tiles() > 0) parts.block.retire(sums);
+      if (lags && work.k_tiles() > 0) parts.tell_suppliers(barriers.empty(previous));
       parts.finish(work, sums, edges);
     }
   }
