@@ -147,6 +147,22 @@ class Model {
     return operations / lanes_per_clock;
   }
 
+  /// The scales that a lane reads or multiplies for each promoted piece.
+  [[nodiscard]] double piece_scales() const {
+    return spec_.promotes ? promoted_scales(spec_) * (scales_each_column(spec_) ? 3 : 1) : 0;
+  }
+
+  /// What all warpgroups together spend on one K tile, beside their multiplies.
+  [[nodiscard]] double issue_clocks() const {
+    const int batches = spec_.decodes(Side::a) ? spec_.tile_k / decoded_chunk(spec_)
+                        : spec_.promotes       ? promoted_pieces(spec_)
+                                               : 0;
+    return lane_clocks() * c_.lane_weight +
+           batches * spec_.waves() / 4.0 *
+               (c_.batch_clocks + piece_scales() * c_.scale_read_clocks) +
+           (scale_entries(spec_, Side::a) + scale_entries(spec_, Side::b)) * c_.scale_entry_clocks;
+  }
+
   /// One K tile, for a warpgroup that has the tensor cores whenever it wants them.
   [[nodiscard]] double group_clocks() const {
     const double share = 4.0 / spec_.waves();
@@ -156,12 +172,11 @@ class Model {
     }
     if (!spec_.promotes) return 0;
     const double width = promoted_width(spec_);
-    const double scales = !spec_.b_coding.stages_scales() ? 0
-                          : scales_each_column(spec_)     ? width * 0.75
-                                                          : 2 * width / spec_.b_coding.scale_rows;
     const int pieces = promoted_pieces(spec_);
     return math_clocks() * share + (pieces > 1 ? 0 : c_.stage_clocks) +
-           pieces * (c_.piece_clocks + width / 2 * c_.add_clocks + scales * c_.scale_clocks);
+           (spec_.suppliers() - 1) * c_.remote_clocks +
+           pieces *
+               (c_.piece_clocks + width / 2 * c_.add_clocks + piece_scales() * c_.scale_clocks);
   }
 
   [[nodiscard]] double shared_clocks() const {
@@ -185,12 +200,12 @@ class Model {
       const double outside =
           (outside_lines(Side::a) + outside_lines(Side::b)) * c_.outside_line_clocks;
       const double exposed = c_.team_clocks * 4 / spec_.waves();
-      const double lanes =
-          lane_clocks() * c_.lane_weight +
-          (scale_entries(spec_, Side::a) + scale_entries(spec_, Side::b)) * c_.scale_entry_clocks;
-      const double busy = slowest({math_clocks(), shared_clocks(), lanes, group_clocks()});
-      const bool reused = std::min(readers(Side::a), readers(Side::b)) >= 4;
-      const double latency = c_.load_latency * (reused ? c_.reused_latency : 1) + busy +
+      const double narrow =
+          spec_.promotes ? promoted_pieces(spec_) * spec_.waves() * c_.narrow_clocks : 0;
+      const double busy =
+          slowest({math_clocks(), shared_clocks() + narrow, issue_clocks(), group_clocks()});
+      const bool spread = defers_stores(spec_) && cut_.tiles > cut_.slots;
+      const double latency = c_.load_latency * (spread ? c_.deferred_latency : 1) + busy +
                              outside * c_.outside_latency_weight +
                              (spec_.suppliers() > 1 ? c_.multicast_latency : 0);
       return slowest(
@@ -240,7 +255,7 @@ class Model {
     if (spec_.reduction != Reduction::workspace || cut_.dealt_tiles == 0) return 0;
     const double parts = std::max(
         real(cut_.workers) / real(cut_.dealt_tiles) + (config_.stream_k > 0 ? 0.5 : 0), 2.0);
-    return (spec_.promotes ? c_.promoted_join_weight : 1) *
+    return (spec_.promotes || spec_.decodes(Side::a) ? c_.coded_join_weight : 1) *
            (c_.workspace_sum_clocks +
             parts * (c_.workspace_part_clocks + sums / c_.workspace_bytes_per_clock));
   }
@@ -287,7 +302,9 @@ class Model {
         a * wave / across / real(cut_.tiles_m) + b * across / real(cut_.tiles_n);
     const double room = chip_.l2_bytes * c_.l2_useful_share;
     const double missed = 1 - room / std::max(wave_bytes + room / 2, room);
-    double reads = a + b + std::max(wave_bytes * per_matrix / wave - a - b, 0.0) * missed;
+    const bool short_lines = spec_.decodes(Side::a) && operand_tile(spec_, Side::a).width() < 128;
+    double reads = (short_lines ? a * c_.short_line_extra : 0) + a + b +
+                   std::max(wave_bytes * per_matrix / wave - a - b, 0.0) * missed;
     const auto contested = [&](Side side) {
       const double weight = spec_.suppliers() == 1    ? c_.contested_alone
                             : spec_.sharers(side) > 1 ? c_.contested_shared

@@ -68,24 +68,27 @@ struct CostConstants {
   double first_stage_bytes_per_clock = 1250;
   double unshared_sm_us = 0.306;  // if the next kernel cannot start beside this one
   double cluster_launch_us = 0.0646;
-  // `fit --from reused_latency` fits the rest alone. First, what wide tiles gain.
-  double reused_latency =
-      0.4;  // of load_latency, where other clusters have brought the lines to L2
-  double deferred_exposure =
-      0.4;  // of the time to send a tile, if that is spread over the next one
+  // Where stores are deferred. `fit --from deferred_latency` fits only the constants from here on.
+  double deferred_latency = 0.739;  // of load_latency: loads wait behind no burst
+  double deferred_exposure = 0.59;  // of the time to send a tile
   // Decoding and promoting, for one warpgroup that waits for its own multiplies.
-  double piece_clocks = 120;
-  double stage_clocks = 100;  // where no pending piece hides the wait for a stage
-  double add_clocks = 2;      // for each sum
-  double scale_clocks = 5;    // for each of a lane's scales
-  double chunk_clocks = 50;
-  double decode_clocks = 1.5;   // for each instruction
-  double decode_overlap = 0.5;  // the share of its multiplies that it waits for
+  double piece_clocks = 18.9;
+  double stage_clocks = 117;    // where no pending piece hides the wait for a stage
+  double add_clocks = 2.27;     // for each sum
+  double scale_clocks = 1.86;   // for each of a lane's scales
+  double remote_clocks = 50.4;  // to release a stage in another workgroup
+  double chunk_clocks = 16.2;
+  double decode_clocks = 3.35;    // for each instruction
+  double decode_overlap = 0.492;  // the share of its multiplies that it waits for
   // For all waves together.
-  double lane_weight = 1;
-  double lane_energy = 0.3;
-  double scale_entry_clocks = 0.1;
-  double promoted_join_weight = 1;
+  double lane_weight = 0.844;
+  double batch_clocks = 76.3;  // for each piece or chunk
+  double scale_read_clocks = 1.69;
+  double narrow_clocks = 15.9;  // added to a promoted wgmma's time in shared memory
+  double lane_energy = 0.962;
+  double scale_entry_clocks = 0.202;
+  double short_line_extra = 0.287;  // for codes that are read in less than whole cache lines
+  double coded_join_weight = 1.41;
 };
 
 double predict_us(const Problem& problem, const Chip& chip, const Config& config,

@@ -19,9 +19,16 @@ constexpr bool scales_each_column(const Spec& spec) {
   return spec.b_coding.stages_scales() && spec.b_coding.scale_rows == 1;
 }
 
-/// What a lane holds beside the tile's sums.
+/// A piece's scales, as each lane holds them.
+constexpr int promoted_scales(const Spec& spec) {
+  if (!spec.b_coding.stages_scales()) return 0;
+  return scales_each_column(spec) ? promoted_width(spec) / 4
+                                  : 2 * ceil_div(promoted_width(spec), spec.b_coding.scale_rows);
+}
+
+/// What a lane holds beside the tile's sums, but for a few scales.
 constexpr int promoting_registers(const Spec& spec) {
-  return promoted_width(spec) / 2 + (scales_each_column(spec) ? promoted_width(spec) / 4 : 0);
+  return promoted_width(spec) / 2 + (promoted_scales(spec) > 8 ? promoted_scales(spec) : 0);
 }
 
 constexpr const char* why_not_promoting_block(const Spec& spec) {
