@@ -111,6 +111,11 @@ class Model {
                ? 1 + c_.straddling_extra
                : 1;
   }
+  /// Whether deferred stores pay. They do not where the loads wait for memory anyway.
+  [[nodiscard]] bool spreads_stores() const {
+    return defers_stores(spec_) && cut_.tiles > cut_.slots &&
+           std::min(readers(Side::a), readers(Side::b)) >= 4;
+  }
   [[nodiscard]] double output_bytes() const {
     return real(cut_.rows) * real(cut_.columns) * real(problem_.batch) *
            element_bytes(problem_.output);
@@ -204,8 +209,7 @@ class Model {
           spec_.promotes ? promoted_pieces(spec_) * spec_.waves() * c_.narrow_clocks : 0;
       const double busy =
           slowest({math_clocks(), shared_clocks() + narrow, issue_clocks(), group_clocks()});
-      const bool spread = defers_stores(spec_) && cut_.tiles > cut_.slots;
-      const double latency = c_.load_latency * (spread ? c_.deferred_latency : 1) + busy +
+      const double latency = c_.load_latency * (spreads_stores() ? c_.deferred_latency : 1) + busy +
                              outside * c_.outside_latency_weight +
                              (spec_.suppliers() > 1 ? c_.multicast_latency : 0);
       return slowest(
@@ -242,7 +246,7 @@ class Model {
     const double waiting = by_tma ? patches_per_wave(spec_) - spec_.store_buffers : 0;
     return c_.tile_clocks + patches_per_wave(spec_) * c_.patch_clocks +
            bytes / c_.store_bytes_per_clock *
-               (followed && defers_stores(spec_) ? c_.deferred_exposure : 1) +
+               (followed && spreads_stores() ? c_.deferred_exposure : 1) +
            waiting * spec_.waves() * c_.buffer_wait_clocks;
   }
 
