@@ -136,9 +136,9 @@ std::string expression_text(const Problem& problem) {
   std::string body;
   for (const char c : problem.expression) body += c == '/' ? "*Real(1)/" : std::string(1, c);
   return fmt::format(R"({macros}namespace gemmloom::detail::expression {{
-GEMMLOOM_INLINE Real evaluate({parameters}) {{ return (
+GEMMLOOM_INLINE Real evaluate({parameters}) {{
 #line 1 "{file}"
-{body});
+return ({body});
 #line 1 "generated"
 }}
 }}

@@ -267,17 +267,19 @@ TEST(Expression, FunctionsMatchTheirDefinitions) {
 
 TEST(Expression, AMistakeGivesTheCompilersMessage) {
   const auto fails = ThrowsMessage<InvalidArgument>(
-      AllOf(HasSubstr("does not compile"), testing::ContainsRegex("epilogue_expression[:(]2")));
+      AllOf(HasSubstr("does not compile"), testing::ContainsRegex("epilogue_expression[:(][12]")));
   for (const char* text : {"\nacc +", "1 +\nmin(acc)", "\nacc = 1", "\nrelu"})
     EXPECT_THAT([&] { expect_right({.formula = {text}}); }, fails) << text;
   expect_right({.formula = {"acc + 1", [](Seen v) { return v.x + 1; }}});
 
   if (!jit::nvrtc_available()) return;
-  const Problem problem = Product({.formula = {"acc\n+"}}).problem();
   const Chip chip = find_chip("h100");
-  const KernelSource source =
-      gemm_source(choose_config(problem, chip, "split_k=1").spec, {}, problem);
-  EXPECT_THAT([&] { jit::compile_for_gpu(source, chip); }, fails);
+  for (const char* text : {"acc\n+", "relu"}) {
+    const Problem problem = Product({.formula = {text}}).problem();
+    const KernelSource source =
+        gemm_source(choose_config(problem, chip, "split_k=1").spec, {}, problem);
+    EXPECT_THAT([&] { jit::compile_for_gpu(source, chip); }, fails) << text;
+  }
 }
 
 TEST(Expression, WhatIsNotArithmeticIsRefused) {

@@ -88,12 +88,15 @@ class PromotingBlock : public GroupBlock<S> {
         Wgmma::wait<0>(site);
         add(sums, (piece + pieces - 1) % per_slot, site);
       }
+      if (lags && piece == 0) release();
       begin(sums.pending, stage, at, slot, site);
       sums.pending.scales = reads_early ? scales : read_scales(stage, at, slot, site);
-      if constexpr (!lags) Wgmma::wait<0>(site);
-      if (piece == 0) release();
     }
-    if constexpr (!lags) add(sums, 0, site);
+    if constexpr (!lags) {
+      Wgmma::wait<0>(site);
+      release();
+      add(sums, 0, site);
+    }
   }
 
   /// Call it only after some multiply.
