@@ -5,8 +5,10 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <stdexcept>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #define GEMMLOOM_API __attribute__((visibility("default")))
@@ -14,7 +16,7 @@
 namespace gemmloom {
 
 /// Those from `fp8_e4m3` to `fp4_e2m1` are codes, for quantised matrices. An `int4` code is
-/// unsigned. `e8m0` is for scales alone, and `int32` for group indices.
+/// unsigned. `e8m0` is for scales alone, and the last two for indices.
 enum class DType {
   bf16,
   f16,
@@ -28,7 +30,8 @@ enum class DType {
   int4,
   fp4_e2m1,
   e8m0,
-  int32
+  int32,
+  int64
 };
 
 /// `tf32` keeps 10 bits of each f32 input's mantissa, and is far faster. `fast_sums` lets NVIDIA's
@@ -121,6 +124,21 @@ struct Epilogue {
   std::vector<Tensor> tensors{};
 };
 
+/// How a product falls into groups whose sizes only the device knows.
+enum class Grouping {
+  none,
+  rows,    // A and D are single matrices. Group g has a run of their rows, and B's matrix g
+  masked,  // a batch, in which only the first rows of each matrix of D are computed
+  depth,   // A and B are single matrices. Group g has a run of K, and D's matrix g
+};
+
+struct Groups {
+  Grouping kind = Grouping::none;
+  /// One contiguous row with an int32 for each group: where its run ends or, if `masked`, how many
+  /// rows it has. A value out of range is clamped. Rows of D in no group are not written.
+  ConstView sizes{};
+};
+
 struct Options {
   double alpha = 1;
   double beta = 0;
@@ -154,11 +172,84 @@ struct Options {
   Epilogue epilogue{};
   /// B's data is what `preshuffle` wrote, and its strides are ignored.
   bool b_preshuffled = false;
+  Groups groups{};
+  /// One contiguous row of M int32s: row i of D comes from row `a_rows[i]` of A, which may then
+  /// have any number. They are clamped to A's rows. A view with no rows is none.
+  ConstView a_rows{};
 };
 
 /// Queues the product on the current GPU; with no GPU, computes it on the emulator.
 GEMMLOOM_API void matmul(const ConstView& a, const ConstView& b, const View& d,
                          const Options& options = {});
+
+/// Independent products, of any sizes and types. Those that suit one kernel share its launch.
+struct ListedProduct {
+  ConstView a, b;
+  View d;
+};
+GEMMLOOM_API void matmul_list(const std::vector<ListedProduct>& products,
+                              const Options& options = {});
+
+/// One layer of weights: a K x N matrix for each expert.
+struct Experts {
+  ConstView weights{};
+  Scales scales{};
+  /// One row of N for each expert. A view with no rows is none.
+  ConstView bias{};
+  bool preshuffled = false;
+};
+
+struct Routing {
+  /// Tokens x choices, of int32 or int64. A choice that names no expert, such as -1, adds nothing.
+  ConstView ids{};
+  /// Of the same shape: f32, bf16 or f16.
+  ConstView weights{};
+  /// If set, the tokens and their hidden values are quantised to this FP8 type, in blocks of 1x128.
+  std::optional<DType> input_format{};
+};
+
+/// For each row of `x`, the weighted sum over its experts of down(activation(gate) x up). The gate,
+/// the activation and the epilogue's expression in `options` apply to `gate_up`.
+GEMMLOOM_API void moe(const ConstView& x, const Experts& gate_up, const Experts& down,
+                      const Routing& routing, const View& y, const Options& options = {});
+
+/// An array of up to 12 dimensions, in memory that the caller owns. Strides count elements.
+template <class Void>
+struct BasicTensor {
+  Void* data = nullptr;
+  DType dtype = DType::bf16;
+  std::vector<std::int64_t> shape{}, strides{};
+
+  operator BasicTensor<const void>() const {  // NOLINT(google-explicit-constructor): adds const
+    return {data, dtype, shape, strides};
+  }
+};
+using Tensor = BasicTensor<void>;
+using ConstTensor = BasicTensor<const void>;
+
+/// d = alpha einsum(spec, a, b) + beta c, for a `spec` such as "bqd,bkd->bqk". `c` is read only
+/// when beta is not 0, and may be `d`.
+GEMMLOOM_API void einsum(std::string_view spec, const ConstTensor& a, const ConstTensor& b,
+                         const Tensor& d, const Options& options = {}, const ConstTensor& c = {});
+
+/// Each list has a value for each spatial dimension, or one for all. Padding is on both ends.
+struct Convolution {
+  std::vector<std::int64_t> stride{1}, padding{0}, dilation{1};
+  std::int64_t groups = 1;
+};
+
+// Shapes are (batch, channels, 1 to 3 spatial sizes) and, for weights, (filters, channels of one
+// group, spatial sizes), whatever the order in memory.
+
+/// y = activation(alpha (x * weight) + bias) + residual. A residual with no dimensions is none.
+GEMMLOOM_API void conv(const ConstTensor& x, const ConstTensor& weight, const Tensor& y,
+                       const Convolution& convolution, const Options& options = {},
+                       const ConstTensor& residual = {});
+GEMMLOOM_API void conv_input_grad(const ConstTensor& dy, const ConstTensor& weight,
+                                  const Tensor& dx, const Convolution& convolution,
+                                  const Options& options = {});
+GEMMLOOM_API void conv_weight_grad(const ConstTensor& dy, const ConstTensor& x, const Tensor& dw,
+                                   const Convolution& convolution, const Options& options = {});
 
 // These queue their work as `matmul` does. Of `options` they use `stream` and `emulate`.
 
@@ -200,6 +291,8 @@ struct Operands {
   void* d_scales = nullptr;
   /// The epilogue's, in its order.
   std::array<const void*, max_epilogue_tensors> tensors{};
+  const void* group_sizes = nullptr;
+  const void* a_rows = nullptr;
 };
 
 /// A product whose kernels are chosen and compiled. Cheap to copy; safe to share between threads.

@@ -140,6 +140,7 @@ struct Steps {
             narrow(partition.whole_tiles),
             narrow(partition.dealt_tiles * partition.k_tiles),
             narrow(partition.workers),
+            0,
             narrow(partition.dies),
             {},
             {},
@@ -173,11 +174,7 @@ struct WorkspaceMap {
 }  // namespace
 
 void check_emulator_limit(const Problem& problem, int64_t limit) {
-  const auto at_least_one = [](int64_t extent) {
-    return static_cast<double>(std::max<int64_t>(extent, 1));
-  };
-  const double work = static_cast<double>(problem.m) * static_cast<double>(problem.n) *
-                      at_least_one(problem.k) * static_cast<double>(problem.batch);
+  const double work = problem.multiply_adds();
   if (work > static_cast<double>(limit)) {
     throw InvalidArgument(fmt::format(
         "this product has {:.0f} multiply-adds, and the emulator's limit is {}: raise it with "

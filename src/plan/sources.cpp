@@ -114,6 +114,11 @@ std::string initializer_of(const detail::Spec& spec) {
   GEMMLOOM_FIELD(scale_k);
   GEMMLOOM_FIELD(promotes);
   GEMMLOOM_FIELD(lane_order);
+  GEMMLOOM_FIELD(grouping);
+  GEMMLOOM_FIELD(lookup);
+  GEMMLOOM_FIELD(fold_axes);
+  GEMMLOOM_FIELD(fold_divides);
+  GEMMLOOM_FIELD(listed);
 #undef GEMMLOOM_FIELD
   return fmt::format("Spec{{\n{} .fusion = {}}}", fields, initializer_of(spec.fusion));
 }

@@ -1,4 +1,6 @@
 // How a problem's matrices lie in memory.
+#include <algorithm>
+
 #include "problem/problem.hpp"
 
 namespace gemmloom {
@@ -60,7 +62,22 @@ Matrix ScaleGrid::zero_point_matrix(std::int64_t batch) const {
 
 DType Problem::addend_type() const { return is_code(output) ? DType::bf16 : output; }
 
-Matrix Problem::matrix_a() const { return in_units(make_matrix(m, k, batch, input, a), input); }
+double Problem::multiply_adds() const {
+  const bool shared = grouping == Grouping::rows || grouping == Grouping::depth;
+  const auto real = [](std::int64_t count) { return static_cast<double>(count); };
+  const double depth = shared ? real(k) : real(k) * real(batch);
+  // A product with no depth still writes its results.
+  return real(m) * real(n) * std::max(depth, grouping == Grouping::rows ? 1 : real(batch));
+}
+
+Matrix Problem::matrix_a() const {
+  return in_units(make_matrix(gathered_from > 0 ? gathered_from : m, k, batch, input, a), input);
+}
+Matrix Problem::memory_of_a() const {
+  if (!fold.present()) return matrix_a();
+  return make_matrix(1, m == 0 || k == 0 ? 0 : fold.span(), batch, input,
+                     {0, 1, a.batch_stride, a.aligned});
+}
 Matrix Problem::matrix_b() const {
   return in_units(make_matrix(k, n, batch, b_input, b).transposed(), b_input).transposed();
 }
@@ -79,7 +96,7 @@ Matrix Problem::matrix_of(const NamedTensor& tensor) const {
 }
 
 Spans spans_of(const Problem& problem) {
-  return {problem.matrix_a().span(),    problem.matrix_b().span(),
+  return {problem.memory_of_a().span(), problem.matrix_b().span(),
           problem.matrix_c().span(),    problem.matrix_d().span(),
           problem.matrix_bias().span(), problem.matrix_residual().span()};
 }

@@ -28,13 +28,14 @@ struct Names {
   }
 };
 
-constexpr Names<DType, 13> dtypes{
+constexpr Names<DType, 14> dtypes{
     "type",
     {"bf16", "f16", "f32", "f64", "fp8_e4m3", "fp8_e5m2", "fp8_e4m3_fnuz", "fp8_e5m2_fnuz", "int8",
-     "int4", "fp4_e2m1", "e8m0", "int32"}};
+     "int4", "fp4_e2m1", "e8m0", "int32", "int64"}};
 constexpr Names<Activation, 5> activations{"activation",
                                            {"none", "relu", "gelu", "gelu_tanh", "silu"}};
 constexpr Names<Gate, 3> gates{"gate", {"none", "halves", "interleaved"}};
+constexpr Names<Grouping, 4> groupings{"grouping", {"none", "rows", "masked", "depth"}};
 constexpr Names<ScaleRule, 4> rules{"scale rule", {"ratio", "round_up", "ocp", "given"}};
 constexpr Names<Precision, 3> precisions{"precision", {"exact", "tf32", "fast_sums"}};
 
@@ -46,6 +47,8 @@ std::string_view name_of(Activation activation) { return activations.of(activati
 Activation parse_activation(std::string_view name) { return activations.parse(name); }
 std::string_view name_of(Gate gate) { return gates.of(gate); }
 Gate parse_gate(std::string_view name) { return gates.parse(name); }
+std::string_view name_of(Grouping grouping) { return groupings.of(grouping); }
+Grouping parse_grouping(std::string_view name) { return groupings.parse(name); }
 std::string_view name_of(ScaleRule rule) { return rules.of(rule); }
 ScaleRule parse_scale_rule(std::string_view name) { return rules.parse(name); }
 std::string_view name_of(Precision precision) { return precisions.of(precision); }

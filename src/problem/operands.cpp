@@ -60,6 +60,10 @@ bool same_elements(const Placed& x, const Placed& y) {
          (x.matrix.columns == 1 || left.column_stride == right.column_stride);
 }
 
+Matrix indices(std::int64_t count) {
+  return {1, count, 1, element_bytes(DType::int32), {0, 1, 0, false}};
+}
+
 }  // namespace
 
 void add_scale_arguments(std::vector<Argument>& all, const ScaleGrid& grid,
@@ -72,9 +76,7 @@ void add_scale_arguments(std::vector<Argument>& all, const ScaleGrid& grid,
         {grid.zero_point_matrix(batch), pointers.zero_points, fmt::format("{}'s zero point", of)});
   }
   if (grid.has_group_index) {
-    all.push_back({{1, k, 1, element_bytes(DType::int32), {0, 1, 0, false}},
-                   pointers.group_index,
-                   fmt::format("{}'s group index", of)});
+    all.push_back({indices(k), pointers.group_index, fmt::format("{}'s group index", of)});
   }
 }
 
@@ -89,6 +91,9 @@ std::vector<Argument> further_arguments(const Problem& problem, const Operands& 
     all.push_back({problem.matrix_of(tensor), operands.tensors.at(i),
                    fmt::format("the epilogue's tensor '{}'", tensor.name)});
   }
+  if (problem.grouping != Grouping::none)
+    all.push_back({indices(problem.batch), operands.group_sizes, "the groups' sizes"});
+  if (problem.gathered_from > 0) all.push_back({indices(problem.m), operands.a_rows, "a_rows"});
   return all;
 }
 
@@ -130,6 +135,8 @@ void check_operands(const Problem& problem, const Operands& operands, const Oper
     refuse_unplanned(problem.b_scales.has_group_index, operands.b_scales.group_index,
                      "B's group index");
   }
+  refuse_unplanned(problem.grouping != Grouping::none, operands.group_sizes, "the groups' sizes");
+  refuse_unplanned(problem.gathered_from > 0, operands.a_rows, "a_rows");
   refuse_unplanned(problem.d_scales.present(), operands.d_scales, "D's scale");
 
   const std::vector<Argument> further = further_arguments(problem, operands);
@@ -146,7 +153,7 @@ void check_operands(const Problem& problem, const Operands& operands, const Oper
               : fmt::format("{0} overlaps {1}: give {0} memory of its own", result_name, name));
     };
     const bool in_place = !is_code(problem.output);
-    check_input({problem.matrix_a(), operands.a}, names.a, false);
+    check_input({problem.memory_of_a(), operands.a}, names.a, false);
     check_input({problem.matrix_b(), operands.b}, names.b, false);
     if (operands.beta != 0) check_input({problem.matrix_c(), operands.c}, names.c, in_place);
     if (problem.has_bias) check_input({problem.matrix_bias(), operands.bias}, names.bias, false);

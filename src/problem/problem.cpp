@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include "problem/fusion.hpp"
+#include "problem/groups.hpp"
 #include "problem/views.hpp"
 
 namespace gemmloom {
@@ -49,7 +50,7 @@ Layout addend_layout(const ConstView& view, std::string_view name, std::int64_t 
 
 int element_bytes(DType dtype) {
   if (dtype == DType::f32 || dtype == DType::int32) return 4;
-  return dtype == DType::f64 ? 8 : dtype < DType::f32 ? 2 : 1;
+  return dtype == DType::f64 || dtype == DType::int64 ? 8 : dtype < DType::f32 ? 2 : 1;
 }
 
 bool can_give(DType input, DType output) {
@@ -71,13 +72,15 @@ Problem describe(const ConstView& a, const ConstView& b, const View& d, const Op
   check_pairs(b_shape, "B", /*down=*/true);
   name_of(options.gate);
   const std::int64_t n = options.gate == Gate::none ? d.columns : 2 * d.columns;
-  check_shape(a, "A", d.rows, a.columns, d.batch);
-  check_shape(b, n == d.columns ? "B" : "B, with its gate,", a.columns, n, d.batch);
+  const std::int64_t batch = count_groups(a, b, d, options);
+  const std::int64_t gathered_from = gathered_rows(a, d, options);
+  check_shape(a, "A", gathered_from > 0 ? gathered_from : d.rows, a.columns, batch);
+  check_shape(b, n == d.columns ? "B" : "B, with its gate,", a.columns, n, batch);
 
   Problem problem{.m = d.rows,
                   .n = n,
                   .k = a.columns,
-                  .batch = d.batch,
+                  .batch = batch,
                   .input = a.dtype,
                   .output = d.dtype,
                   .precision = precision_of(a.dtype, b.dtype, options.precision),
@@ -89,8 +92,10 @@ Problem describe(const ConstView& a, const ConstView& b, const View& d, const Op
                   .b_input = b.dtype,
                   .b_preshuffled = options.b_preshuffled,
                   .a_scales = describe_scales(options.a_scales, a, "A", /*k_down=*/false, d.batch),
-                  .b_scales = describe_scales(options.b_scales, b, "B", /*k_down=*/true, d.batch),
-                  .gate = options.gate};
+                  .b_scales = describe_scales(options.b_scales, b, "B", /*k_down=*/true, batch),
+                  .gate = options.gate,
+                  .grouping = options.groups.kind,
+                  .gathered_from = gathered_from};
   if (problem.b_preshuffled && !problem.b.aligned) {
     throw InvalidArgument("a preshuffled B must be 16-byte aligned");
   }
@@ -131,6 +136,8 @@ Operands operands_of(const ConstView& a, const ConstView& b, const View& d,
                     options.d_scales.values.data};
   const std::vector<Epilogue::Tensor>& tensors = options.epilogue.tensors;
   for (std::size_t i = 0; i < tensors.size(); ++i) operands.tensors.at(i) = tensors[i].view.data;
+  operands.group_sizes = options.groups.sizes.data;
+  operands.a_rows = options.a_rows.data;
   return operands;
 }
 

@@ -68,6 +68,38 @@ struct NamedTensor {
   auto operator<=>(const NamedTensor&) const = default;  // NOLINT(modernize-use-nullptr)
 };
 
+/// An A that is the patches of a batch of images, as in a convolution. A position (image, then an
+/// output on each axis) and a feature (a tap on each axis, then a channel) name one element. They
+/// are A's row and column or, if `transposed`, its column and row. Strides count elements.
+struct Fold {
+  static constexpr int max_axes = 3;
+  /// The largest extent, and reach of outputs and taps, on one axis.
+  static constexpr std::int64_t max_reach = 1 << 28;
+  /// The most bytes that one matrix of A's batch may span.
+  static constexpr std::int64_t max_span = std::int64_t{1} << 35;
+
+  /// The element lies at (start + output x step + tap x dilation) / divisor. It is zero unless that
+  /// is a whole number below `extent`, and not negative.
+  struct Axis {
+    std::int64_t outputs = 1, taps = 1, extent = 1, stride = 0;
+    std::int64_t start = 0, step = 1, dilation = 1, divisor = 1;
+
+    auto operator<=>(const Axis&) const = default;  // NOLINT(modernize-use-nullptr)
+  };
+
+  std::vector<Axis> axes{};  // the slowest first; with none, A is not folded
+  std::int64_t images = 1, image_stride = 0;
+  std::int64_t channels = 0;  // contiguous
+  bool transposed = false;
+
+  [[nodiscard]] bool present() const { return !axes.empty(); }
+  [[nodiscard]] std::int64_t positions() const;
+  [[nodiscard]] std::int64_t features() const;
+  /// The elements from the first to the end of the last.
+  [[nodiscard]] std::int64_t span() const;
+  auto operator<=>(const Fold&) const = default;  // NOLINT(modernize-use-nullptr)
+};
+
 /// D (m x n) = activation(alpha A (m x k) B (k x n) + beta C + bias) + residual, `batch` times.
 /// With a gate, n still counts B's columns, and D has half as many.
 struct Problem {
@@ -87,12 +119,24 @@ struct Problem {
   Gate gate = Gate::none;
   std::string expression{};
   std::vector<NamedTensor> tensors{};
+  /// `batch` counts the groups, and a matrix that they all share has a batch stride of 0.
+  Grouping grouping = Grouping::none;
+  std::int64_t gathered_from = 0;  // A's rows, if `a_rows` picks D's from them
+  Fold fold{};
+  bool listed = false;  // its kernel must serve other products of a list, too
 
+  /// Whether each group has its own number of rows.
+  [[nodiscard]] bool has_ragged_rows() const {
+    return grouping == Grouping::rows || grouping == Grouping::masked;
+  }
+  [[nodiscard]] double multiply_adds() const;
   [[nodiscard]] bool empty() const { return m == 0 || n == 0 || batch == 0; }
   [[nodiscard]] std::int64_t d_columns() const { return gate == Gate::none ? n : n / 2; }
   /// The type of C, the bias and the residual.
   [[nodiscard]] DType addend_type() const;
   [[nodiscard]] Matrix matrix_a() const;
+  /// What A covers: the same, unless it is folded.
+  [[nodiscard]] Matrix memory_of_a() const;
   [[nodiscard]] Matrix matrix_b() const;
   /// Empty unless it is read.
   [[nodiscard]] Matrix matrix_c() const;
@@ -123,6 +167,8 @@ Activation parse_activation(std::string_view name);
 
 std::string_view name_of(Gate gate);
 Gate parse_gate(std::string_view name);
+std::string_view name_of(Grouping grouping);
+Grouping parse_grouping(std::string_view name);
 std::string_view name_of(ScaleRule rule);
 ScaleRule parse_scale_rule(std::string_view name);
 std::string_view name_of(Precision precision);
@@ -131,6 +177,14 @@ Precision parse_precision(std::string_view name);
 /// Checks sizes, types and strides, and throws an Error that names the first fault.
 /// A null pointer counts as aligned, so a product can be described before it has memory.
 Problem describe(const ConstView& a, const ConstView& b, const View& d, const Options& options);
+
+/// Why kernels cannot read such an A where it lies, or null. Its first element, its channels and
+/// all its strides must be whole 16-byte vectors.
+const char* why_not_fold(const Fold& fold, const ConstView& a);
+/// As `describe`, for an A of floats that is folded. Of `a`, only the pointer, the type and the
+/// batch matter.
+Problem describe(const Fold& fold, ConstView a, const ConstView& b, const View& d,
+                 const Options& options);
 
 /// The pointers and factors of a call.
 Operands operands_of(const ConstView& a, const ConstView& b, const View& d, const Options& options);

@@ -75,7 +75,8 @@ struct PartitionParams {
   u32 whole_tiles;
   u32 dealt_k_tiles;
   u32 workers;
-  u32 dies;  // that workgroups go round, each with its own L2
+  u32 first_workgroup;  // of this product, in a list
+  u32 dies;             // that workgroups go round, each with its own L2
   Global partial_sums, counters;
   u64 counter_tag;
 };
@@ -105,6 +106,29 @@ struct FusionParams {
   MatrixView tensors[max_tensors];  // the expression's
 };
 
+struct GroupParams {
+  Global sizes;
+  int count;
+  int extent;  // of the rows, or of K, that they divide
+};
+
+struct GatherParams {
+  Global rows;
+  int count;
+};
+
+/// See gemmloom::Fold. Strides count vectors.
+struct FoldParams {
+  struct Axis {
+    FastDivisor outputs, taps, divisor;
+    int start, step, dilation;
+    u32 extent, stride;
+  };
+  Axis axes[3];
+  FastDivisor channels;
+  u32 image_stride;
+};
+
 struct GemmParams {
   OperandParams a, b;
   TensorMap d_map;
@@ -117,6 +141,9 @@ struct ExtendedParams : GemmParams {
   TensorMap up_map;
   ScaleParams a_scales, b_scales;
   FusionParams fusion;
+  GroupParams groups;
+  GatherParams gather;
+  FoldParams fold;
 };
 template <Spec S>
 using ParamsOf = Choose<S.extended(), ExtendedParams, GemmParams>;

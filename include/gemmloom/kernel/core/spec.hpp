@@ -44,6 +44,16 @@ enum class Store : u8 { direct, staged, tma };
 
 enum class Activation : u8 { none, relu, gelu, gelu_tanh, silu };
 
+/// Which sizes are read from the device: see gemmloom::Grouping.
+enum class Grouping : u8 { none, rows, masked, depth };
+
+/// How the elements of the user's A are found.
+enum class Lookup : u8 {
+  strided,
+  gathered,  // a table gives each row
+  folded,    // as the patches of images
+};
+
 struct Spec {
   Target target = Target::sm_90a;
   Type input = Type::bf16;  // what the instruction multiplies; if those are codes, a's
@@ -79,6 +89,11 @@ struct Spec {
   int scale_k = 0;          // each aligned run of this much of K shares its scales
   bool promotes = false;    // each such run is summed apart, and then added in f32
   bool lane_order = false;  // a's codes lie in the order in which wgmma's lanes decode them
+  Grouping grouping = Grouping::none;
+  Lookup lookup = Lookup::strided;
+  u8 fold_axes = 0;
+  bool fold_divides = false;
+  bool listed = false;  // each workgroup has one of a list of products
   Fusion fusion{};
 
   constexpr Coding coding(Side side) const { return side == Side::a ? a_coding : b_coding; }
@@ -92,9 +107,23 @@ struct Spec {
     return a_coding.stages_scales() || b_coding.stages_scales();
   }
   constexpr bool gated(Side side) const { return fusion.gated && (side == Side::a) == swap; }
+  constexpr Side users_a() const { return swap ? Side::b : Side::a; }
+  /// Whether a group's rows on this side end where its size says.
+  constexpr bool ragged(Side side) const {
+    return side == users_a() && (grouping == Grouping::rows || grouping == Grouping::masked);
+  }
+  constexpr Lookup lookup_of(Side side) const {
+    return side == users_a() ? lookup : Lookup::strided;
+  }
+  /// Whether TMA loads this side. It needs a tensor map, and stops only at that tensor's edges.
+  constexpr bool by_tma(Side side) const {
+    return instruction == Instruction::wgmma && lookup_of(side) == Lookup::strided &&
+           grouping != Grouping::depth && !listed;
+  }
   /// Whether its kernel takes ExtendedParams.
   constexpr bool extended() const {
-    return a_coding.scaling != Scaling::none || b_coding.scaling != Scaling::none || fusion.any();
+    return a_coding.scaling != Scaling::none || b_coding.scaling != Scaling::none || fusion.any() ||
+           grouping != Grouping::none || lookup != Lookup::strided;
   }
   /// A K tile's depth in units of memory.
   constexpr int stored_k(Side side) const { return tile_k / elements_per_unit(stored(side)); }

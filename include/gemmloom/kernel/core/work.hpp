@@ -9,11 +9,12 @@ namespace gemmloom::detail {
 /// Some K tiles of one output tile.
 struct Work {
   bool valid = false;
-  int group = 0;               // the matrix of a batch
-  int m0 = 0, n0 = 0;          // a gated side counts both halves' rows
-  int k_begin = 0, k_end = 0;  // in K tiles
-  int part = 0, parts = 1;     // of the tile's sum, in K order
-  int first_worker = 0;        // who has part 0
+  int group = 0;                       // the matrix of a batch
+  int m0 = 0, n0 = 0;                  // a gated side counts both halves' rows
+  int k_begin = 0, k_end = 0;          // in K tiles
+  int part = 0, parts = 1;             // of the tile's sum, in K order
+  int first_worker = 0;                // who has part 0
+  int group_begin = 0, group_end = 0;  // along the rows or the K that groups divide
 
   constexpr int k_tiles() const { return k_end - k_begin; }
   /// The tile's first row; of a gated side, in each half.
