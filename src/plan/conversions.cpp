@@ -4,31 +4,17 @@
 
 #include <algorithm>
 #include <array>
-#include <bit>
-#include <type_traits>
-#include <utility>
 
+#include "plan/kernel_for.hpp"
 #include "plan/quantize_plan.hpp"
 #include "plan/sources.hpp"
 #include "problem/views.hpp"
 #include "select/coding.hpp"
-#include "support/memo.hpp"
 
 namespace gemmloom {
 namespace {
 
 using std::int64_t;
-
-/// Finds a kernel by a few bytes that describe it, so that a repeated call formats no source.
-template <class Description, class Source>
-const Kernel& kernel_for(Device& device, const Description& description, const Source& source) {
-  static_assert(std::has_unique_object_representations_v<Description>);
-  using Bytes = std::array<unsigned char, sizeof description>;
-  // Never destroyed: at exit, the driver may already be gone.
-  static auto& kernels = *new Memo<std::pair<Device*, Bytes>, std::shared_ptr<const Kernel>>;
-  return *kernels.get({&device, std::bit_cast<Bytes>(description)},
-                      [&] { return device.load(source()); });
-}
 
 /// The memory of one call, checked.
 class Call {
