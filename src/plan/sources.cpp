@@ -208,6 +208,14 @@ KernelSource quantize_source(detail::Target target, const detail::QuantizeSpec& 
       {tree.kernel_dir, {}});
 }
 
+KernelSource permute_source(detail::Target target, const detail::PermuteSpec& spec) {
+  return make_source(
+      "gemmloom_permute", target, include("permute"),
+      fmt::format("Permute<PermuteSpec{{{}, {}, PermuteReads({})}}>", spec.element_bytes,
+                  spec.writes_vectors, static_cast<int>(spec.reads)),
+      {});
+}
+
 KernelSource dequantize_source(detail::Target target, const detail::Coding& from, detail::Type to) {
   return make_source(
       "gemmloom_dequantize", target, include("dequantize"),

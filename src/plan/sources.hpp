@@ -1,6 +1,7 @@
 // The text of the kernels other than the GEMM.
 #pragma once
 
+#include "gemmloom/kernel/core/permuting.hpp"
 #include "gemmloom/kernel/core/quantizing.hpp"
 #include "jit/source.hpp"
 #include "problem/problem.hpp"
@@ -14,6 +15,7 @@ KernelSource pack_source(const detail::Spec& spec, const detail::Coding& from,
 KernelSource sum_source(const detail::Spec& spec, const Problem& problem, const KernelTree& tree);
 KernelSource quantize_source(detail::Target target, const detail::QuantizeSpec& spec,
                              const KernelTree& tree = {});
+KernelSource permute_source(detail::Target target, const detail::PermuteSpec& spec);
 KernelSource dequantize_source(detail::Target target, const detail::Coding& from, detail::Type to);
 
 }  // namespace gemmloom

@@ -1,0 +1,409 @@
+// A convolution and its gradients, each as one GEMM whose A is a fold of the images.
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "gemmloom/kernel/core/numbers.hpp"
+#include "operations/permute.hpp"
+
+namespace gemmloom {
+namespace {
+
+using std::int64_t;
+using Axes = std::vector<Fold::Axis>;
+
+/// With fewer positions in an image, a GEMM for each would leave most of its tiles empty.
+constexpr int64_t least_positions_of_a_batched_image = 64;
+
+int64_t setting(const TensorSizes& values, std::string_view name, int64_t least, std::size_t axis,
+                std::size_t axes) {
+  if (values.size() != 1 && values.size() != axes) {
+    throw InvalidArgument(
+        fmt::format("the {} has {} values: give one, or one for each of the {} spatial dimensions",
+                    name, values.size(), axes));
+  }
+  const int64_t value = values[values.size() == 1 ? 0 : axis];
+  if (value < least || value > Fold::max_reach) {
+    throw InvalidArgument(
+        fmt::format("the {} is {}: it must be from {} to 2^28", name, value, least));
+  }
+  return value;
+}
+
+void check_channels(const TensorSizes& x, const TensorSizes& weight, int64_t groups) {
+  if (groups < 1 || groups > max_extent)
+    throw InvalidArgument(fmt::format("groups is {}: it must be from 1 to {}", groups, max_extent));
+  if (weight[0] % groups != 0) {
+    throw InvalidArgument(
+        fmt::format("the weight has {} filters, which {} groups cannot share", weight[0], groups));
+  }
+  if (x[1] != weight[1] * groups) {
+    throw InvalidArgument(fmt::format(
+        "the input has {} channels, but a weight of the shape {} with groups = {} needs {}", x[1],
+        shape_text(weight), groups, weight[1] * groups));
+  }
+}
+
+/// The forward convolution's axes, with no strides.
+Axes axes_of(const TensorSizes& x, const TensorSizes& weight, const Convolution& convolution) {
+  check_sizes(x, "the input");
+  check_sizes(weight, "the weight");
+  if (x.size() < 3 || x.size() > 2 + Fold::max_axes || weight.size() != x.size()) {
+    throw InvalidArgument(fmt::format(
+        "the input has the shape {} and the weight {}: they must be (batch, channels, ...) and "
+        "(filters, channels of a group, ...), with the same 1 to 3 spatial dimensions",
+        shape_text(x), shape_text(weight)));
+  }
+  check_channels(x, weight, convolution.groups);
+  Axes axes(x.size() - 2);
+  for (std::size_t i = 0; i < axes.size(); ++i) {
+    Fold::Axis& axis = axes[i];
+    axis = {.taps = weight[i + 2],
+            .extent = x[i + 2],
+            .start = -setting(convolution.padding, "padding", 0, i, axes.size()),
+            .step = setting(convolution.stride, "stride", 1, i, axes.size()),
+            .dilation = setting(convolution.dilation, "dilation", 1, i, axes.size())};
+    if (axis.taps == 0 || axis.extent == 0) {
+      throw InvalidArgument(
+          fmt::format("the input has the shape {} and the weight {}: no spatial size can be 0",
+                      shape_text(x), shape_text(weight)));
+    }
+    const int64_t window = (axis.taps - 1) * axis.dilation + 1;
+    const int64_t padded = axis.extent - 2 * axis.start;
+    if (window > padded) {
+      throw InvalidArgument(fmt::format(
+          "in spatial dimension {}, the filter spans {} with its dilation, but the input is only "
+          "{} with its padding",
+          i, window, padded));
+    }
+    axis.outputs = (padded - window) / axis.step + 1;
+  }
+  return axes;
+}
+
+TensorSizes result_shape(const TensorSizes& x, const TensorSizes& weight, const Axes& axes) {
+  TensorSizes shape{x[0], weight[0]};
+  for (const Fold::Axis& axis : axes) shape.push_back(axis.outputs);
+  check_sizes(shape, "the result");
+  return shape;
+}
+
+/// The axes of a gradient, whose `dy` must have the result's shape.
+Axes axes_of(const TensorSizes& x, const TensorSizes& weight, const Convolution& convolution,
+             const TensorSizes& dy) {
+  Axes axes = axes_of(x, weight, convolution);
+  if (const TensorSizes shape = result_shape(x, weight, axes); dy != shape) {
+    throw InvalidArgument(fmt::format("dy has the shape {}, but this convolution's result has {}",
+                                      shape_text(dy), shape_text(shape)));
+  }
+  return axes;
+}
+
+ConstTensor exchanged(ConstTensor tensor, std::size_t i, std::size_t j) {
+  std::swap(tensor.shape[i], tensor.shape[j]);
+  std::swap(tensor.strides[i], tensor.strides[j]);
+  return tensor;
+}
+
+/// Gives (groups, images or filters, spatial sizes, channels). Groups are cut from dimension `cut`.
+ConstTensor by_groups(ConstTensor tensor, std::size_t cut, int64_t groups) {
+  tensor.shape[cut] /= groups;
+  const int64_t stride = groups > 1 ? tensor.shape[cut] * tensor.strides[cut] : 0;
+  for (TensorSizes* sizes : {&tensor.shape, &tensor.strides})
+    std::rotate(sizes->begin() + 1, sizes->begin() + 2, sizes->end());
+  tensor.shape.insert(tensor.shape.begin(), groups);
+  tensor.strides.insert(tensor.strides.begin(), stride);
+  return tensor;
+}
+
+TensorSizes with_channels(TensorSizes shape, int64_t channels) {
+  shape.back() = channels;
+  return shape;
+}
+
+/// A tensor's matrices, if a GEMM can use them where they lie, with so many channels.
+std::optional<ConstView> in_place(const ConstTensor& tensor, std::size_t column_rank,
+                                  int64_t channels) {
+  const std::optional<ConstView> view = as_matrices(tensor, column_rank);
+  return view && has_lines(*view) && tensor.shape.back() == channels ? view : std::nullopt;
+}
+
+ConstTensor add_copy(Sequence& sequence, const ConstTensor& tensor, std::size_t line_rank,
+                     int64_t channels) {
+  ConstTensor copy =
+      reserve_tensor(sequence, tensor.dtype, with_channels(tensor.shape, channels), line_rank);
+  add_permute(sequence, tensor, copy);
+  return copy;
+}
+
+/// A factor's matrices: its own, or a copy's, whose further channels are zeros.
+ConstView factor(Sequence& sequence, const ConstTensor& tensor, std::size_t column_rank,
+                 int64_t channels) {
+  if (const auto view = in_place(tensor, column_rank, channels)) return *view;
+  return as_matrices(add_copy(sequence, tensor, column_rank, channels), column_rank).value();
+}
+
+/// Where a GEMM writes a result: in place, or in the workspace until `deliver`.
+class Destination {
+ public:
+  Destination(Sequence& sequence, ConstTensor tensor, std::size_t column_rank, int64_t channels)
+      : tensor_(std::move(tensor)) {
+    if (!in_place(tensor_, column_rank, channels))
+      staged_ = reserve_tensor(sequence, tensor_.dtype, with_channels(tensor_.shape, channels));
+    view_ = as_matrices(staged_ ? *staged_ : tensor_, column_rank).value();
+  }
+
+  [[nodiscard]] const ConstView& matrices() const { return view_; }
+  void deliver(Sequence& sequence) const {
+    if (staged_) add_permute(sequence, *staged_, tensor_);
+  }
+
+ private:
+  ConstTensor tensor_;
+  std::optional<ConstTensor> staged_;
+  ConstView view_;
+};
+
+/// Whether each output reads just one element, which is never padding.
+bool picks_one(const Fold::Axis& axis) {
+  return axis.taps == 1 && axis.start == 0 && (axis.divisor == 1 || axis.outputs == 1);
+}
+
+/// Each axis costs the loader registers, so one that picks_one joins the one before it if it can.
+Fold fold_of(const ConstTensor& images, const Axes& axes) {
+  Fold fold{{}, images.shape[1], images.strides[1], images.shape.back()};
+  for (std::size_t i = 0; i < axes.size(); ++i) {
+    Fold::Axis axis = axes[i];
+    axis.stride = images.strides[i + 2];
+    const int64_t whole = axis.extent * axis.stride;
+    if (picks_one(axis) && axis.extent == 1) continue;
+    if (picks_one(axis) && !fold.present() && (fold.images == 1 || fold.image_stride == whole)) {
+      fold.images *= axis.extent;
+      fold.image_stride = axis.stride;
+    } else if (picks_one(axis) && fold.present() && picks_one(fold.axes.back()) &&
+               fold.axes.back().stride == whole) {
+      fold.axes.back().extent = fold.axes.back().outputs *= axis.extent;
+      fold.axes.back().stride = axis.stride;
+    } else {
+      fold.axes.push_back(axis);
+    }
+  }
+  return fold;
+}
+
+/// The matrices of positions x features. With no axes in the fold, they are plain ones.
+class Patches {
+ public:
+  /// `images` is (GEMM's batch, images, spatial sizes, channels).
+  Patches(Sequence& sequence, ConstTensor images, Axes axes) : channels_(images.shape.back()) {
+    const bool empty = element_count(images.shape) == 0;
+    int64_t taps = 1;
+    for (std::size_t i = 0; i < axes.size(); ++i) {
+      Fold::Axis& axis = axes[i];
+      taps *= axis.taps;
+      if (!picks_one(axis) && !empty) continue;
+      images.shape[i + 2] = axis.outputs;
+      images.strides[i + 2] *= axis.outputs > 1 ? axis.step : 0;
+      axis = {.outputs = axis.outputs, .extent = axis.outputs};
+    }
+    if (empty) images.shape.back() *= taps;
+    const auto first = [&] {
+      return ConstView{.data = images.data,
+                       .dtype = images.dtype,
+                       .batch = images.shape[0],
+                       .batch_stride = images.strides[0]};
+    };
+    const bool pointwise = std::ranges::all_of(axes, picks_one);
+    if (!pointwise || !in_place(images, 1, images.shape.back())) fold_ = fold_of(images, axes);
+    const bool foldable = images.strides.back() == 1 && why_not_fold(fold_, first()) == nullptr;
+    if (pointwise && !foldable) {
+      fold_ = {};
+      view_ = factor(sequence, images, 1, images.shape.back());
+      return;
+    }
+    if (!foldable) {
+      channels_ =
+          detail::round_up<int64_t>(channels_, detail::vector_bytes / element_bytes(images.dtype));
+      images = add_copy(sequence, images, 1, channels_);
+      fold_ = fold_of(images, axes);
+    }
+    view_ = first();
+  }
+
+  /// Of one tap, with any padding.
+  [[nodiscard]] int64_t channels() const { return channels_; }
+
+  void transpose() {
+    fold_.transposed = true;
+    view_ = transposed(view_);
+  }
+
+  void add_product(Sequence& sequence, const ConstView& b, const View& d,
+                   const Options& options) const {
+    sequence.add_product(
+        fold_.present() ? describe(fold_, view_, b, d, options) : describe(view_, b, d, options),
+        operands_of(view_, b, d, options), options);
+  }
+
+ private:
+  int64_t channels_;
+  Fold fold_;
+  ConstView view_;
+};
+
+/// A matrix of positions x filters, either of which may be 1, cut up as D's batch is.
+ConstView cut_like(ConstView view, const ConstView& d, bool by_images) {
+  int64_t& side = by_images ? view.rows : view.columns;
+  if (side == 1) return view;
+  side /= d.batch;
+  view.batch = d.batch;
+  view.batch_stride = side * (by_images ? view.row_stride : view.column_stride);
+  return view;
+}
+
+/// The forward convolution, or the input's gradient. The tensors are by_groups.
+void add_filtering(Sequence& sequence, ConstTensor images, const ConstTensor& filters,
+                   ConstTensor result, std::optional<ConstTensor> residual, const Axes& axes,
+                   Options options) {
+  if (element_count(result.shape) == 0) return;
+  const int64_t columns = result.shape.back();
+  // A result with its channels first is a batch of column-major matrices.
+  const bool by_images =
+      result.shape[0] == 1 && !in_place(result, 1, columns) &&
+      in_place(exchanged(result, 0, 1), 1, columns) &&
+      element_count(result.shape) / result.shape[1] / columns >= least_positions_of_a_batched_image;
+  if (by_images) {
+    images = exchanged(images, 0, 1);
+    result = exchanged(result, 0, 1);
+    if (residual) residual = exchanged(*residual, 0, 1);
+  }
+  const Patches patches(sequence, std::move(images), axes);
+  const ConstView b = transposed(factor(sequence, filters, axes.size() + 1, patches.channels()));
+  const Destination destination(sequence, std::move(result), 1, columns);
+  const ConstView& d = destination.matrices();
+  if (residual) {
+    if (!as_matrices(*residual, 1)) residual = add_copy(sequence, *residual, 0, columns);
+    options.residual = as_matrices(*residual, 1).value();
+  }
+  if (options.bias.rows != 0) options.bias = cut_like(options.bias, d, by_images);
+  for (Epilogue::Tensor& tensor : options.epilogue.tensors)
+    tensor.view = cut_like(tensor.view, d, by_images);
+  patches.add_product(sequence, b, writable(d), options);
+  destination.deliver(sequence);
+}
+
+void check_epilogue(TensorArguments& arguments, const Options& options) {
+  const TensorSizes& y = arguments.result.shape;
+  const int64_t positions =
+      element_count(with_channels(exchanged(arguments.result, 1, y.size() - 1).shape, 1));
+  const auto check = [&](const ConstView& view, const std::string& name, bool fits,
+                         const std::string& wanted) {
+    if (!fits || view.batch != 1) {
+      throw InvalidArgument(
+          fmt::format("{} is {}x{} with a batch of {}, but must be one matrix of {}", name,
+                      view.rows, view.columns, view.batch, wanted));
+    }
+    arguments.input(
+        {{view.data, view.dtype, {view.rows, view.columns}, {view.row_stride, view.column_stride}},
+         name});
+  };
+  if (const ConstView& bias = options.bias; bias.rows != 0) {
+    check(bias, "the bias", bias.rows == 1 && bias.columns == y[1], fmt::format("1x{}", y[1]));
+  }
+  for (const auto& [name, view] : options.epilogue.tensors) {
+    check(view, fmt::format("the epilogue's tensor '{}'", name),
+          (view.rows == 1 || view.rows == positions) && (view.columns == 1 || view.columns == y[1]),
+          fmt::format("{} positions x {} filters, or 1 on either side", positions, y[1]));
+  }
+}
+
+}  // namespace
+
+TensorSizes conv_shape(const TensorSizes& x, const TensorSizes& weight,
+                       const Convolution& convolution) {
+  return result_shape(x, weight, axes_of(x, weight, convolution));
+}
+
+BoundCall conv_call(Device& device, const ConstTensor& x, const ConstTensor& weight,
+                    const Tensor& y, const Convolution& convolution, const Options& options,
+                    const ConstTensor& residual) {
+  refuse_other_options(options, Extras::epilogue, "a convolution");
+  const Axes axes = axes_of(x.shape, weight.shape, convolution);
+  const int64_t groups = convolution.groups;
+  Sequence sequence(device, options);
+  TensorArguments arguments(sequence, {x, "the input"}, {weight, "the weight"}, {y, "the result"},
+                            result_shape(x.shape, weight.shape, axes));
+  check_epilogue(arguments, options);
+  std::optional<ConstTensor> added;
+  if (!residual.shape.empty())
+    added = by_groups(arguments.addend({residual, "the residual"}), 1, groups);
+  add_filtering(sequence, by_groups(arguments.left, 1, groups),
+                by_groups(arguments.right, 0, groups), by_groups(arguments.result, 1, groups),
+                std::move(added), axes, options);
+  return std::move(sequence).finish();
+}
+
+BoundCall conv_input_grad_call(Device& device, const ConstTensor& dy, const ConstTensor& weight,
+                               const Tensor& dx, const Convolution& convolution,
+                               const Options& options) {
+  refuse_other_options(options, Extras::none, "a convolution's gradient");
+  Axes axes = axes_of(dx.shape, weight.shape, convolution, dy.shape);
+  for (Fold::Axis& axis : axes) {
+    axis = {.outputs = axis.extent,
+            .taps = axis.taps,
+            .extent = axis.outputs,
+            .start = -axis.start,
+            .dilation = -axis.dilation,
+            .divisor = axis.step};
+  }
+  const int64_t groups = convolution.groups;
+  Sequence sequence(device, options);
+  const TensorArguments arguments(sequence, {dy, "dy"}, {weight, "the weight"}, {dx, "the result"},
+                                  dx.shape);
+  add_filtering(sequence, by_groups(arguments.left, 1, groups),
+                exchanged(by_groups(arguments.right, 0, groups), 1, axes.size() + 2),
+                by_groups(arguments.result, 1, groups), std::nullopt, axes, options);
+  return std::move(sequence).finish();
+}
+
+BoundCall conv_weight_grad_call(Device& device, const ConstTensor& dy, const ConstTensor& x,
+                                const Tensor& dw, const Convolution& convolution,
+                                const Options& options) {
+  refuse_other_options(options, Extras::none, "a convolution's gradient");
+  const Axes axes = axes_of(x.shape, dw.shape, convolution, dy.shape);
+  const int64_t groups = convolution.groups;
+  Sequence sequence(device, options);
+  const TensorArguments arguments(sequence, {dy, "dy"}, {x, "the input"}, {dw, "the result"},
+                                  dw.shape);
+  if (element_count(dw.shape) == 0) return {};
+  Patches patches(sequence, by_groups(arguments.right, 1, groups), axes);
+  patches.transpose();
+  const ConstView b =
+      factor(sequence, by_groups(arguments.left, 1, groups), 1, dw.shape[0] / groups);
+  const Destination destination(sequence, by_groups(arguments.result, 0, groups), axes.size() + 1,
+                                patches.channels());
+  patches.add_product(sequence, b, writable(transposed(destination.matrices())), options);
+  destination.deliver(sequence);
+  return std::move(sequence).finish();
+}
+
+void conv(const ConstTensor& x, const ConstTensor& weight, const Tensor& y,
+          const Convolution& convolution, const Options& options, const ConstTensor& residual) {
+  Device& device = open_device({}, options.emulate);
+  conv_call(device, x, weight, y, convolution, options, residual).run(device, options.stream);
+}
+
+void conv_input_grad(const ConstTensor& dy, const ConstTensor& weight, const Tensor& dx,
+                     const Convolution& convolution, const Options& options) {
+  Device& device = open_device({}, options.emulate);
+  conv_input_grad_call(device, dy, weight, dx, convolution, options).run(device, options.stream);
+}
+
+void conv_weight_grad(const ConstTensor& dy, const ConstTensor& x, const Tensor& dw,
+                      const Convolution& convolution, const Options& options) {
+  Device& device = open_device({}, options.emulate);
+  conv_weight_grad_call(device, dy, x, dw, convolution, options).run(device, options.stream);
+}
+
+}  // namespace gemmloom
