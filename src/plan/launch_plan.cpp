@@ -57,8 +57,7 @@ struct Steps {
       : problem(of),
         config(with),
         partition(of, chip, with),
-        operands{OperandPlan(of, with.spec, Side::a, partition.tiles_n == 1),
-                 OperandPlan(of, with.spec, Side::b, partition.tiles_m == 1)},
+        operands{operand_plan(chip, Side::a), operand_plan(chip, Side::b)},
         finished(of.matrix_d()) {
     if (const char* reason = partition.why_not(config)) throw Error(reason);
     if (!quantizes_later(config.spec, problem) || problem.empty()) return;
@@ -67,6 +66,11 @@ struct Steps {
     if (d.column_major()) finished = finished.transposed();
     quantizing.emplace(finished, DType::f32, d, problem.output, problem.d_scales,
                        problem.d_scale_rule);
+  }
+
+  [[nodiscard]] OperandPlan operand_plan(const Chip& chip, Side side) const {
+    const Partition expected(problem, chip, config, TileCount::expected);
+    return {problem, config.spec, side, expected.readers(config.spec, side) < 1.5};
   }
 
   [[nodiscard]] bool sums_later() const { return config.spec.reduction == Reduction::launch; }
@@ -124,17 +128,43 @@ struct Steps {
     return params;
   }
 
+  [[nodiscard]] detail::FoldParams fold_params() const {
+    const Fold& fold = problem.fold;
+    const auto divisor = [](int64_t value) {
+      return detail::FastDivisor::of(static_cast<detail::u32>(value));
+    };
+    const auto vectors = [&](int64_t stride) {
+      return static_cast<detail::u32>(stride * element_bytes(problem.input) / detail::vector_bytes);
+    };
+    detail::FoldParams params{.channels = divisor(fold.channels),
+                              .image_stride = vectors(fold.image_stride)};
+    for (std::size_t i = 0; i < fold.axes.size(); ++i) {
+      const Fold::Axis& axis = fold.axes[i];
+      params.axes[i] = {divisor(axis.outputs),
+                        divisor(axis.taps),
+                        divisor(axis.divisor),
+                        static_cast<int>(axis.start),
+                        static_cast<int>(axis.step),
+                        static_cast<int>(axis.dilation),
+                        static_cast<detail::u32>(axis.extent),
+                        vectors(axis.stride)};
+    }
+    return params;
+  }
+
   /// All but the pointers.
   [[nodiscard]] detail::PartitionParams partition_params() const {
     if (problem.empty()) return {};
     const auto narrow = [](int64_t value) { return static_cast<detail::u32>(value); };
     const auto divisor = [&](int64_t value) { return detail::FastDivisor::of(narrow(value)); };
-    const int64_t band = std::min<int64_t>(config.band, partition.tiles_m);
+    const bool turned = problem.has_ragged_rows() && config.spec.swap;
+    const int64_t band =
+        std::min<int64_t>(config.band, turned ? partition.tiles_n : partition.tiles_m);
     return {narrow(partition.tiles_m),
             narrow(partition.tiles_n),
             narrow(partition.k_tiles),
             divisor(partition.tiles_m * partition.tiles_n),
-            divisor(band * partition.tiles_n),
+            divisor(band * (turned ? partition.tiles_m : partition.tiles_n)),
             divisor(band),
             divisor((partition.tiles_m - 1) % band + 1),
             narrow(partition.whole_tiles),
@@ -194,6 +224,7 @@ struct LaunchPlan::State {
   WorkspaceMap workspace;
   Spans spans;
   detail::PartitionParams partition = steps.partition_params();
+  detail::FoldParams fold = steps.fold_params();
   std::vector<std::shared_ptr<const Kernel>> kernels;  // in launch order
 
   State(Device& on, const Problem& problem, const Config& config, const KernelTree& tree)
@@ -314,7 +345,12 @@ void LaunchPlan::bind(const Operands& operands, void* workspace,
   }
   const int64_t workgroups = steps.partition.clusters * spec.cluster_size();
   if (spec.extended()) {
+    const Problem& problem = steps.problem;
     params.fusion = steps.fusion(operands);
+    params.groups = {global(operands.group_sizes), static_cast<int>(problem.batch),
+                     static_cast<int>(problem.grouping == Grouping::depth ? problem.k : problem.m)};
+    params.gather = {global(operands.a_rows), static_cast<int>(problem.m)};
+    params.fold = state_->fold;
     launch(params, workgroups, spec.cluster_size());
   } else {
     launch(static_cast<const detail::GemmParams&>(params), workgroups, spec.cluster_size());

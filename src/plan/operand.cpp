@@ -63,7 +63,7 @@ OperandPlan::OperandPlan(const Problem& problem, const detail::Spec& spec, Side 
       by_k_(spec.major(side) == detail::Major::k),
       copied_(needs_copy(problem, spec, side)),
       shuffled_(side == Side::b && spec.preshuffled),
-      by_tma_(spec.instruction == detail::Instruction::wgmma && problem.k > 0 && spec.tile_k > 0),
+      by_tma_(spec.by_tma(side) && problem.k > 0 && spec.tile_k > 0),
       read_once_(read_once && original_.batch == problem.batch),
       k_(problem.k),
       batch_(problem.batch) {

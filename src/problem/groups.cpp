@@ -33,6 +33,11 @@ std::int64_t count_groups(const ConstView& a, const ConstView& b, const View& d,
     throw InvalidArgument(
         fmt::format("there are {} groups, and the limit is {}", count, max_groups));
   }
+  const OutputScales& scales = options.d_scales;
+  if (kind != Grouping::depth && scales.values.rows != 0 && scales.rule != ScaleRule::given &&
+      scales.block_rows != 1) {
+    throw InvalidArgument("with groups of rows, D's scales must be given, or cover one row each");
+  }
   if (kind == Grouping::masked) return count;
   const std::int64_t other = kind == Grouping::rows ? d.batch : b.batch;
   if (a.batch != 1 || other != 1) {

@@ -1,6 +1,7 @@
 #include "select/candidates.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 
 #include "select/pipelines.hpp"
@@ -27,6 +28,18 @@ void choose(const std::optional<T>& requested, std::initializer_list<T> proposal
   for (const T& proposal : proposals) visit(proposal);
 }
 
+Spec with_lookup(Spec spec, const Problem& problem) {
+  spec.grouping = static_cast<detail::Grouping>(problem.grouping);  // in the same order
+  spec.listed = problem.listed;
+  spec.lookup = problem.fold.present()      ? detail::Lookup::folded
+                : problem.gathered_from > 0 ? detail::Lookup::gathered
+                                            : detail::Lookup::strided;
+  spec.fold_axes = static_cast<detail::u8>(problem.fold.axes.size());
+  for (const Fold::Axis& axis : problem.fold.axes) spec.fold_divides |= axis.divisor > 1;
+  if (problem.has_ragged_rows() && spec.d_column_major) spec.d_vectors = false;
+  return spec;
+}
+
 /// Fixes a configuration's fields one step at a time; each step calls the next for each choice.
 class Enumerator {
  public:
@@ -45,8 +58,15 @@ class Enumerator {
               .d_vectors = problem.matrix_d().has_whole_vectors(),
               .pipeline = pipeline,
               .preshuffled = request.preshuffle.value_or(false)};
-    spec = with_epilogue(spec, problem);
+    spec = with_lookup(with_epilogue(spec, problem), problem);
     const auto major = [&](Side side) {
+      // A group starts anywhere, so vectors must not run across its start.
+      if (problem.grouping == Grouping::depth) return detail::Major::mn;
+      if (spec.lookup_of(side) == detail::Lookup::folded)
+        return problem.fold.transposed ? detail::Major::mn : detail::Major::k;
+      if (side == spec.users_a() &&
+          (problem.grouping == Grouping::rows || problem.gathered_from > 0))
+        return detail::Major::k;
       // To stay on wgmma at any M, an operand that it cannot read is copied.
       const bool unreadable = request.batch_invariant && pipeline == PipelineKind::specialized &&
                               spec.input == detail::Type::tf32;
@@ -84,7 +104,8 @@ class Enumerator {
   }
 
   [[nodiscard]] int64_t extent(const Spec& spec, Side side) const {
-    return std::max<int64_t>((side == Side::a) != spec.swap ? problem.m : problem.n, 1);
+    const int64_t rows = std::min(problem.m, 3 * typical_rows(problem));
+    return std::max<int64_t>(side == spec.users_a() ? rows : problem.n, 1);
   }
 
   /// AMD's sums lie in runs that can be stored as they are, and its LDS is small.
@@ -143,7 +164,9 @@ class Enumerator {
         // A wider tile is worth trying only if it takes fewer, or suits whole TMA boxes.
         const int64_t tiles = ceil_div(columns, int64_t{width});
         if (!detail::Wgmma::has_width(spec.input, width)) continue;
-        const bool boxed = width % 64 == 0 && width - 64 < columns;
+        const bool boxed =
+            (width % 64 == 0 && width - 64 < columns) ||
+            (!spec.by_tma(Side::b) && detail::is_power_of_two(width) && width / 2 < columns);
         const bool asked = request.mma && (*request.mma)[1] == width;
         if (tiles == fewest_tiles && !boxed && !asked && !(request.cluster && width == 16))
           continue;
@@ -235,7 +258,7 @@ class Enumerator {
       refused("split_k and stream_k exclude each other");
       return;
     }
-    const Partition unsplit(problem, chip, whole);
+    const Partition unsplit(problem, chip, whole, TileCount::expected);
     const auto propose = [&](Reduction reduction, int64_t parts, int streamed) {
       if (request.reduction.value_or(reduction) != reduction) return;
       Config config = whole;
@@ -332,6 +355,11 @@ class Enumerator {
 
   /// The band that makes one die's wave of tiles about square, and so reads the least.
   static int best_band(const Spec& spec, const Partition& partition) {
+    if (spec.ragged(spec.users_a())) {
+      // Its bands are of the user's rows, whatever the swap.
+      const int height = spec.tile_rows(spec.users_a()) * spec.sharers(spec.users_b());
+      return static_cast<int>(std::bit_floor(std::max(2048U / height, 1U)));
+    }
     const double aspect =
         static_cast<double>(spec.tile_n * spec.cluster_n) / (spec.tile_m * spec.cluster_m);
     const double slots = static_cast<double>(partition.slots) / static_cast<double>(partition.dies);

@@ -95,6 +95,8 @@ struct Route {
 /// How many neighbouring rows of a tile are sure to share their scales.
 int shared_rows(const Problem& problem, const Spec& spec, Side side) {
   const ScaleGrid& scales = Factor(problem, spec.swap, side).scales;
+  if (side == spec.users_a() && (problem.grouping == Grouping::rows || problem.gathered_from > 0))
+    return 1;
   int64_t rows = std::gcd(scales.block_rows, scales.row_offset);
   if (spec.gated(side)) {
     if (problem.gate == Gate::interleaved) rows = rows % 2 == 0 ? rows / 2 : 1;

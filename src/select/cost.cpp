@@ -92,6 +92,7 @@ class Model {
   /// The lines of a K tile that lie past the matrix's edge. The fewer tiles an SM takes, the more
   /// the worst of them counts, and not the average.
   [[nodiscard]] double outside_lines(Side side) const {
+    if (!spec_.by_tma(side) || spec_.ragged(side)) return 0;
     const double mean = 1 - filled(side);
     const double tiles =
         real(side == Side::a ? cut_.tiles_m * spec_.cluster_m : cut_.tiles_n * spec_.cluster_n);
@@ -100,9 +101,7 @@ class Model {
            tile_bytes(side) / 128;
   }
   /// How many clusters read each line of an operand.
-  [[nodiscard]] double readers(Side side) const {
-    return real(side == Side::a ? cut_.tiles_n : cut_.tiles_m);
-  }
+  [[nodiscard]] double readers(Side side) const { return cut_.readers(spec_, side); }
   /// A line of a tile costs more where the operand's pitch leaves it across two cache lines.
   [[nodiscard]] double straddling(Side side) const {
     const Matrix lines = kernel_operand(problem_, spec_.swap, side).by_lines();
@@ -117,8 +116,7 @@ class Model {
            std::min(readers(Side::a), readers(Side::b)) >= 4;
   }
   [[nodiscard]] double output_bytes() const {
-    return real(cut_.rows) * real(cut_.columns) * real(problem_.batch) *
-           element_bytes(problem_.output);
+    return real(cut_.rows) * real(cut_.columns) * real(cut_.batch) * element_bytes(problem_.output);
   }
 
   [[nodiscard]] double math_clocks() const {
@@ -193,6 +191,21 @@ class Model {
     return (a * (spec_.waves_n + 1) + b * (spec_.waves_m + 1)) / 128;
   }
 
+  /// What the producers' lanes spend on one K tile's sides that TMA cannot load.
+  [[nodiscard]] double feed_clocks() const {
+    if (spec_.all_by_tma()) return 0;
+    double clocks = c_.feed_step_clocks;
+    for (const Side side : {Side::a, Side::b}) {
+      if (spec_.by_tma(side)) continue;
+      const bool folded = spec_.lookup_of(side) == detail::Lookup::folded;
+      const int axes =
+          spec_.fold_axes * (spec_.major(side) == detail::Major::mn || spec_.fold_divides ? 3 : 1);
+      clocks += vectors_per_lane(spec_, side, detail::group_threads) *
+                (c_.feed_clocks + (folded ? axes * c_.fold_clocks : 0));
+    }
+    return clocks;
+  }
+
   /// One K tile, as one SM's share of the time.
   [[nodiscard]] double step_clocks() const {
     // TMA moves a line in a clock or two, however short it is.
@@ -212,8 +225,8 @@ class Model {
       const double latency = c_.load_latency * (spreads_stores() ? c_.deferred_latency : 1) + busy +
                              outside * c_.outside_latency_weight +
                              (spec_.suppliers() > 1 ? c_.multicast_latency : 0);
-      return slowest(
-          {busy + exposed, load + outside + c_.step_clocks, latency / (spec_.stages - 1)});
+      return slowest({busy + exposed, load + outside + c_.step_clocks, feed_clocks(),
+                      latency / (spec_.stages - 1)});
     }
     // Only other workgroups, or a pipeline's own overlap, hide barriers and reads.
     const detail::Needs needs = needs_of(spec_);
@@ -295,17 +308,28 @@ class Model {
            real(cut_.partial_bytes);
   }
 
+  /// Of one matrix of the batch.
+  [[nodiscard]] double operand_bytes(Side side) const {
+    const double elements = spec_.lookup_of(side) == detail::Lookup::folded
+                                ? real(problem_.fold.span()) / real(cut_.batch)
+                                : real(side == Side::a ? cut_.rows : cut_.columns) *
+                                      real(cut_.depth) *
+                                      real(side == spec_.users_b() ? cut_.row_groups : 1);
+    return elements * bits_of(spec_.stored(side)) / 8;
+  }
+
   /// Each wave reads the rows that its tiles cover; what fits in L2 is read once.
   [[nodiscard]] double memory_bytes() const {
-    const double a = real(cut_.rows) * real(problem_.k) * bits_of(spec_.stored(Side::a)) / 8;
-    const double b = real(cut_.columns) * real(problem_.k) * bits_of(spec_.stored(Side::b)) / 8;
+    const double a = operand_bytes(Side::a);
+    const double b = operand_bytes(Side::b);
     const double per_matrix = real(cut_.tiles_m * cut_.tiles_n);
     const double wave = std::min(real(cut_.slots), per_matrix);
     const double across = std::min(wave / std::min<double>(config_.band, wave), real(cut_.tiles_n));
     const double wave_bytes =
         a * wave / across / real(cut_.tiles_m) + b * across / real(cut_.tiles_n);
     const double room = chip_.l2_bytes * c_.l2_useful_share;
-    const double missed = 1 - room / std::max(wave_bytes + room / 2, room);
+    const double missed =
+        problem_.has_ragged_rows() ? 0 : 1 - room / std::max(wave_bytes + room / 2, room);
     const bool short_lines = spec_.decodes(Side::a) && operand_tile(spec_, Side::a).width() < 128;
     double reads = (short_lines ? a * c_.short_line_extra : 0) + a + b +
                    std::max(wave_bytes * per_matrix / wave - a - b, 0.0) * missed;
@@ -318,11 +342,11 @@ class Model {
     reads += a * contested(Side::a) + b * contested(Side::b);
     if (config_.stream_k > 0) {
       // Workers at different depths of K share a line only if L2 keeps it.
-      const double unshared = real(cut_.dealt_tiles) / real(problem_.batch) *
+      const double unshared = real(cut_.dealt_tiles) / real(cut_.batch) *
                               (a / real(cut_.tiles_m) + b / real(cut_.tiles_n));
       reads += std::max(unshared - wave_bytes, 0.0) * missed * c_.stream_locality_loss;
     }
-    return reads * real(problem_.batch) + output_bytes() * c_.write_weight;
+    return reads * real(cut_.batch) + output_bytes() * c_.write_weight;
   }
 
   [[nodiscard]] double launch_us() const {
@@ -340,8 +364,8 @@ class Model {
     }
     if (quantizes_later(spec_, problem_)) {
       // Each element is read as f32, and written as a code.
-      us += c_.second_launch_us + 5 * real(problem_.m * problem_.d_columns()) *
-                                      real(problem_.batch) / chip_.memory_bytes_per_us;
+      us += c_.second_launch_us + 5 * real(problem_.m * problem_.d_columns()) * real(cut_.batch) /
+                                      chip_.memory_bytes_per_us;
     }
     return us;
   }
@@ -371,7 +395,11 @@ class Model {
 
 double predict_us(const Problem& problem, const Chip& chip, const Config& config,
                   const Partition& partition, const CostConstants& constants) {
-  return problem.empty() ? 0 : Model(problem, chip, config, partition, constants).total_us();
+  if (problem.empty()) return 0;
+  if (problem.has_ragged_rows())
+    return Model(problem, chip, config, {problem, chip, config, TileCount::expected}, constants)
+        .total_us();
+  return Model(problem, chip, config, partition, constants).total_us();
 }
 
 }  // namespace gemmloom

@@ -89,6 +89,10 @@ struct CostConstants {
   double scale_entry_clocks = 0.202;
   double short_line_extra = 0.287;  // for codes that are read in less than whole cache lines
   double coded_join_weight = 1.41;
+  // Where the producers' lanes load a side: for each K tile, each vector, and each axis of a fold.
+  double feed_step_clocks = 150;
+  double feed_clocks = 20;
+  double fold_clocks = 8;
 };
 
 double predict_us(const Problem& problem, const Chip& chip, const Config& config,

@@ -66,6 +66,8 @@ Spec with_output_scales(Spec spec, const Problem& problem) {
   const int64_t width = stored_per_wave(spec, detail::Side::b);
   const int64_t aligned = std::gcd(width, int64_t{patch_columns(spec)});
   if (problem.d_scale_rule == ScaleRule::given) {
+    if (problem.grouping == Grouping::rows)
+      return scaling(spec, problem, true, 1);  // tiles start anywhere
     const int64_t run = across.block == 0 ? patch_columns(spec) : std::gcd(across.block, aligned);
     return scaling(spec, problem, down.block % spec.mma_rows != 0, run < spec.mma_rows ? 1 : run);
   }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 
 #include "gemmloom/kernel/partitioner/workspace_sum.hpp"
 #include "select/pipelines.hpp"
@@ -24,18 +25,18 @@ bool is_preshuffled(const Problem& problem, bool swap, Side side) {
 
 bool needs_copy(const Problem& problem, const Spec& spec, Side side) {
   if (problem.k == 0 || is_preshuffled(problem, spec.swap, side)) return false;
+  if (spec.lookup_of(side) == detail::Lookup::folded) return false;
   if (copy_coding(problem, spec, side).coded) return true;
   if (side == Side::b && spec.preshuffled) return true;
   const Matrix operand = kernel_operand(problem, spec.swap, side);
   if (operand.column_major() != (spec.major(side) == detail::Major::mn)) return true;
   // TMA can stop in the middle of a vector; a lane cannot.
-  return spec.instruction == detail::Instruction::wgmma ? !operand.has_aligned_lines()
-                                                        : !operand.has_whole_vectors();
+  return spec.by_tma(side) ? !operand.has_aligned_lines() : !operand.has_whole_vectors();
 }
 
 bool suits_buffer_loads(const Problem& problem, const Spec& spec) {
-  return is_amd(spec.target) && !spec.fusion.gated &&
-         std::ranges::all_of(std::array{Side::a, Side::b}, [&](Side side) {
+  return is_amd(spec.target) && !spec.fusion.gated && spec.lookup == detail::Lookup::strided &&
+         !spec.listed && std::ranges::all_of(std::array{Side::a, Side::b}, [&](Side side) {
            const Matrix operand = kernel_operand(problem, spec.swap, side);
            const Matrix lines =
                spec.major(side) == detail::Major::k ? operand : operand.transposed();
@@ -61,14 +62,61 @@ int workgroups_per_sm(const Spec& spec, const Chip& chip) {
                (chip.shared_bytes + reserved_shared) / (shared_bytes_of(spec) + reserved_shared)));
 }
 
-Partition::Partition(const Problem& problem, const Chip& chip, const Config& config)
-    : rows(config.spec.swap ? problem.n : problem.m),
-      columns(config.spec.swap ? problem.m : problem.n),
-      tiles_m(ceil_div(rows, int64_t{config.spec.tile_m} * config.spec.cluster_m)),
-      tiles_n(ceil_div(columns, int64_t{config.spec.tile_n} * config.spec.cluster_n)),
-      tiles(tiles_m * tiles_n * problem.batch),
-      k_tiles(ceil_div(problem.k, int64_t{config.spec.tile_k})) {
+namespace {
+
+int64_t all_rows(const Problem& problem) {
+  return problem.m * (problem.grouping == Grouping::masked ? problem.batch : 1);
+}
+int64_t groups_with_rows(const Problem& problem) {
+  return problem.has_ragged_rows()
+             ? std::max<int64_t>(std::min(problem.batch, all_rows(problem)), 1)
+             : 1;
+}
+
+/// The tiles of `height` rows that all the groups take.
+int64_t tiles_down(const Problem& problem, int64_t height, TileCount count) {
+  if (!problem.has_ragged_rows()) return ceil_div(problem.m, height);
+  const int64_t groups = groups_with_rows(problem);
+  const int64_t most = problem.grouping == Grouping::masked
+                           ? problem.batch * ceil_div(problem.m, height)
+                           : (problem.m + groups * (height - 1)) / height;
+  if (count == TileCount::most) return most;
+  // Sizes against their mean, between even routing and skewed.
+  constexpr std::array shares{0.2, 0.4, 0.6, 0.9, 1.0, 1.0, 1.1, 2.8};
+  const double mean = static_cast<double>(all_rows(problem)) / static_cast<double>(groups * height);
+  double tiles = 0;
+  for (const double share : shares) tiles += std::ceil(mean * share) / shares.size();
+  return std::min<int64_t>(std::llround(tiles * static_cast<double>(groups)), most);
+}
+
+}  // namespace
+
+int64_t typical_rows(const Problem& problem) {
+  return ceil_div(all_rows(problem), groups_with_rows(problem));
+}
+
+Partition::Partition(const Problem& problem, const Chip& chip, const Config& config,
+                     TileCount count) {
   const Spec& spec = config.spec;
+  const auto step = [&](Side side) {
+    return int64_t{spec.tile_rows(side)} * (side == Side::a ? spec.cluster_m : spec.cluster_n);
+  };
+  const bool ragged = problem.has_ragged_rows();
+  rows = all_rows(problem);
+  columns = problem.n;
+  tiles_m = tiles_down(problem, step(spec.users_a()), count);
+  tiles_n = ceil_div(columns, step(spec.users_b()));
+  if (spec.swap) {
+    std::swap(rows, columns);
+    std::swap(tiles_m, tiles_n);
+  }
+  batch = ragged ? std::min<int64_t>(problem.batch, 1) : problem.batch;
+  row_groups = groups_with_rows(problem);
+  tiles = tiles_m * tiles_n * batch;
+  const bool by_depth = problem.grouping == Grouping::depth && batch > 0;
+  depth = by_depth ? std::max<int64_t>(ceil_div(problem.k, batch), 1) : problem.k;
+  k_tiles = ceil_div(depth, int64_t{spec.tile_k});
+  if (by_depth) most_k_tiles = ceil_div(problem.k, int64_t{spec.tile_k});
   const int size = spec.cluster_size();
   dies = chip.dies;
   slots = int64_t{chip.resident_clusters.at(size)} * workgroups_per_sm(spec, chip);
@@ -79,7 +127,9 @@ Partition::Partition(const Problem& problem, const Chip& chip, const Config& con
   const int64_t parts = std::min(int64_t{config.split_k}, k_tiles);
   if (k_tiles > 0 && spec.reduction == Reduction::workspace) {
     const bool streams = config.stream_k > 0;
-    dealt_tiles = streams ? std::min(tiles, last_wave + (config.stream_k - 1) * slots) : last_wave;
+    dealt_tiles = streams  ? std::min(tiles, last_wave + (config.stream_k - 1) * slots)
+                  : ragged ? tiles
+                           : last_wave;
     workers = streams ? std::min(slots, dealt_tiles * k_tiles) : dealt_tiles * parts;
     counter_bytes = workers * size * spec.waves() * detail::counter_bytes;
     partial_bytes =
@@ -99,7 +149,15 @@ Partition::Partition(const Problem& problem, const Chip& chip, const Config& con
   if (!one_tile_each) clusters = std::min(clusters, slots);
 }
 
+double Partition::readers(const Spec& spec, Side side) const {
+  return static_cast<double>(side == Side::a ? tiles_n : tiles_m) /
+         static_cast<double>(side == spec.users_b() ? row_groups : 1);
+}
+
 const char* Partition::why_not(const Config& config) const {
+  const Spec& spec = config.spec;
+  if (spec.ragged(spec.users_a()) && (config.stream_k > 0 || spec.reduction == Reduction::launch))
+    return "groups of rows take no stream_k, and no reduction=launch";
   if (slots == 0) return "the chip, or sms, has no room for a cluster of this size";
   if (config.sms > 0 && clusters > slots) return "reduction=cluster needs more SMs than sms allows";
   constexpr int64_t most = (int64_t{1} << 31) - 1;
@@ -107,7 +165,9 @@ const char* Partition::why_not(const Config& config) const {
   if (counter_bytes + partial_bytes > max_partial_sum_bytes) {
     return "the partial sums would need more than 64 MB of workspace";
   }
-  if (dealt_tiles * k_tiles * workers > 2 * most) return "K is too deep to deal out so finely";
+  if (dealt_tiles * k_tiles * workers > 2 * most ||
+      (spec.reduction != Reduction::none && k_tiles * most_k_tiles > 2 * most))
+    return "K is too deep to deal out so finely";
   if (config.stream_k > 0 &&
       workers + 2 * dealt_tiles > dealt_tiles * int64_t{detail::counter_capacity - 1}) {
     return "a tile can have at most 1000 parts";

@@ -24,9 +24,18 @@ bool needs_copy(const Problem& problem, const detail::Spec& spec, detail::Side s
 /// Whether the lines of each K tile lie close enough together for AMD's buffer loads.
 bool suits_buffer_loads(const Problem& problem, const detail::Spec& spec);
 
-/// Tiles here are whole clusters' tiles, and rows and columns are the kernel's.
+/// The rows of an average group that has any, or else M.
+std::int64_t typical_rows(const Problem& problem);
+
+/// Only the device knows how many tiles ragged groups have. A launch must allow for the most.
+enum class TileCount { most, expected };
+
+/// Tiles here are whole clusters' tiles, and rows and columns are the kernel's. Ragged groups
+/// count as one tall matrix.
 struct Partition {
-  std::int64_t rows = 0, columns = 0;
+  std::int64_t rows = 0, columns = 0, depth = 0, batch = 1;
+  std::int64_t row_groups = 1;    // that have any rows
+  std::int64_t most_k_tiles = 0;  // of one group
   std::int64_t tiles_m = 0, tiles_n = 0, tiles = 0, k_tiles = 0;
   std::int64_t slots = 0;      // clusters that run at once
   std::int64_t dies = 1;       // that share the slots
@@ -35,7 +44,11 @@ struct Partition {
   std::int64_t clusters = 0;  // to launch
   std::int64_t counter_bytes = 0, partial_bytes = 0;
 
-  Partition(const Problem& problem, const Chip& chip, const Config& config);
+  Partition(const Problem& problem, const Chip& chip, const Config& config,
+            TileCount count = TileCount::most);
+
+  /// How many clusters read each line of one side.
+  [[nodiscard]] double readers(const detail::Spec& spec, detail::Side side) const;
 
   /// Null if it can be launched.
   [[nodiscard]] const char* why_not(const Config& config) const;

@@ -13,18 +13,19 @@ namespace gemmloom::detail {
 /// All that a pipeline sees of the rest of the kernel.
 template <Spec S, Needs N>
 class Parts {
-  static constexpr bool by_tma = S.instruction == Instruction::wgmma;
+  static constexpr bool by_wgmma = S.instruction == Instruction::wgmma;
   static constexpr SharedPlan plan{S, N};
   template <Side Of>
-  using Cursor = Choose<by_tma, TensorCursor<S, Of>, LaneCursor<S, Of>>;
+  using Cursor = Choose<S.by_tma(Of), TensorCursor<S, Of>, LaneCursor<S, Of>>;
 
  public:
   static constexpr Spec spec = S;
-  using Block = Choose<by_tma, GroupBlockOf<S>, WaveBlock<S, N>>;
+  using Block = Choose<by_wgmma, GroupBlockOf<S>, WaveBlock<S, N>>;
   using Fragments = typename Block::Fragments;
   static_assert(WorkSource<Partitioner<S>> && BlockGemm<Block> &&
                 SumSink<Epilogue<S>, typename Block::Sums, Edges<S>>);
-  static_assert(by_tma ? SignallingCursor<Cursor<Side::a>> : FetchingCursor<Cursor<Side::a>>);
+  static_assert(S.by_tma(Side::a) ? SignallingCursor<Cursor<Side::a>>
+                                  : FetchingCursor<Cursor<Side::a>>);
 
   const Team<S.tile_threads()> team = Team<S.tile_threads()>::of_this_lane();
   const Block block{team.wave};
@@ -36,15 +37,15 @@ class Parts {
 
   /// A cursor over the work's K tiles, for this lane's team.
   GEMMLOOM_INLINE auto seek(const Work& work) const {
-    if constexpr (by_tma) {
-      return CursorPair<Cursor<Side::a>, Cursor<Side::b>>{{params_.a, up_map(), work, place_},
-                                                          {params_.b, up_map(), work, place_}};
+    if constexpr (by_wgmma) {
+      return CursorPair<Cursor<Side::a>, Cursor<Side::b>>{seek_side<Side::a>(work),
+                                                          seek_side<Side::b>(work)};
     } else if constexpr (N.direct_b) {
-      return Pair<decltype(seek_a(work)), DirectCursor<S>>{
-          seek_a(work), {params_.b, work, block.corner().column}};
+      return Pair<decltype(seek_a(work)), DirectCursor<S>>{seek_a(work),
+                                                           {params_, work, block.corner().column}};
     } else {
       return CursorPair<decltype(seek_a(work)), Cursor<Side::b>>{seek_a(work),
-                                                                 {params_.b, work, team.rank}};
+                                                                 seek_side<Side::b>(work)};
     }
   }
   /// TMA moves no scales: `Lanes` other lanes do, of which this is number `rank`.
@@ -106,8 +107,8 @@ class Parts {
   /// Fetches the tensor maps while the previous kernel ends. Call it from one lane.
   GEMMLOOM_INLINE void prefetch() const {
     if (params_.a.k == 0) return;  // an empty operand has no map
-    prefetch_map(params_.a.map);
-    prefetch_map(params_.b.map);
+    if constexpr (S.by_tma(Side::a)) prefetch_map(params_.a.map);
+    if constexpr (S.by_tma(Side::b)) prefetch_map(params_.b.map);
     if constexpr (S.fusion.gated) prefetch_map(params_.up_map);
     epilogue_.prefetch();
   }
@@ -116,12 +117,20 @@ class Parts {
   template <Spec, class>
   friend struct Gemm;
 
+  template <Side Of>
+  GEMMLOOM_INLINE Cursor<Of> seek_side(const Work& work) const {
+    if constexpr (S.by_tma(Of)) {
+      return {operand_of<Of>(params_), up_map(), work, place_};
+    } else {
+      return {params_, work, team.rank};
+    }
+  }
   GEMMLOOM_INLINE auto seek_a(const Work& work) const {
     if constexpr (S.stages_scales()) {
       return ScaledCursor<Cursor<Side::a>, ScaleCursor<S, S.tile_threads()>, N.copies>(
-          {params_.a, work, team.rank}, seek_scales<S.tile_threads()>(work, team.rank));
+          seek_side<Side::a>(work), seek_scales<S.tile_threads()>(work, team.rank));
     } else {
-      return Cursor<Side::a>(params_.a, work, team.rank);
+      return seek_side<Side::a>(work);
     }
   }
   GEMMLOOM_INLINE const TensorMap* up_map() const {
@@ -145,7 +154,7 @@ class Parts {
   const ParamsOf<S>& params_;
   const Shared shared_ = shared_memory();
   const ClusterPlace place_ = find_place();
-  Partitioner<S> partitioner_{params_.partition, place_};
+  Partitioner<S> partitioner_{params_, place_};
   Epilogue<S> epilogue_{params_, epilogue_buffers()};
 };
 

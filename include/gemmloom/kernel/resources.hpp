@@ -44,7 +44,8 @@ constexpr int tile_registers(const Spec& spec, const Needs& needs) {
                                                          lane_scale_registers(spec, Side::b));
   // ptxas issues many of a promoted slice's multiplies before it adds the first.
   const int parts = spec.promotes && !is_amd(spec.target) ? spec.sums_per_lane() : 0;
-  return scales + parts +
+  const int lookup = lookup_registers(spec, spec.users_a(), vectors_per_lane(spec, spec.users_a()));
+  return scales + parts + lookup +
          (spec.sums_per_lane() * spec.sum_bytes() + needs.staged_tiles * staged +
           greater(needs.fragment_tiles * k_slices(spec), burst_slices(spec)) * slice) /
              4;
@@ -98,9 +99,13 @@ constexpr const char* why_not(const Spec& spec) {
     return "only direct_b, on mma.sync, MFMA or gfx12's WMMA, reads a preshuffled B";
   }
   if (thread_count(spec, needs) > 512) return "a workgroup has at most 512 threads";
-  const auto why_not_cursor = grouped ? why_not_tensor_cursor : why_not_lane_cursor;
+  if (needs.direct_b && spec.lookup_of(Side::b) != Lookup::strided)
+    return "direct_b cannot swap a gathered or folded A";
+  if (spec.listed && (spec.cluster_size() > 1 || spec.reduction != Reduction::none))
+    return "a list takes no cluster and no split";
   constexpr Side sides[] = {Side::a, Side::b};
   for (const Side side : sides) {
+    const auto why_not_cursor = spec.by_tma(side) ? why_not_tensor_cursor : why_not_lane_cursor;
     if (const char* reason = why_not_cursor(spec, side)) return reason;
     if (const char* reason = needs.copies ? why_not_lane_copies(spec, side) : nullptr)
       return reason;

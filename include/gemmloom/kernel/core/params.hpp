@@ -148,6 +148,11 @@ struct ExtendedParams : GemmParams {
 template <Spec S>
 using ParamsOf = Choose<S.extended(), ExtendedParams, GemmParams>;
 
+template <Side Of>
+constexpr const OperandParams& operand_of(const GemmParams& params) {
+  return Of == Side::a ? params.a : params.b;
+}
+
 /// Copies `batch` matrices of rows x columns to where each row is whole, aligned vectors, or into
 /// the order of fragments. The padding is zero. Columns count the copy's units of memory.
 struct PackParams {

@@ -108,6 +108,7 @@ struct Spec {
   }
   constexpr bool gated(Side side) const { return fusion.gated && (side == Side::a) == swap; }
   constexpr Side users_a() const { return swap ? Side::b : Side::a; }
+  constexpr Side users_b() const { return swap ? Side::a : Side::b; }
   /// Whether a group's rows on this side end where its size says.
   constexpr bool ragged(Side side) const {
     return side == users_a() && (grouping == Grouping::rows || grouping == Grouping::masked);
@@ -120,6 +121,7 @@ struct Spec {
     return instruction == Instruction::wgmma && lookup_of(side) == Lookup::strided &&
            grouping != Grouping::depth && !listed;
   }
+  constexpr bool all_by_tma() const { return by_tma(Side::a) && by_tma(Side::b); }
   /// Whether its kernel takes ExtendedParams.
   constexpr bool extended() const {
     return a_coding.scaling != Scaling::none || b_coding.scaling != Scaling::none || fusion.any() ||

@@ -94,9 +94,12 @@ struct HalfRow {
   }
 };
 
-/// How many vectors of a K tile each lane of a team moves.
+/// How many vectors of a K tile each of `lanes` lanes moves.
+constexpr int vectors_per_lane(const Spec& spec, Side side, int lanes) {
+  return ceil_div(operand_tile(spec, side).bytes() / vector_bytes, lanes);
+}
 constexpr int vectors_per_lane(const Spec& spec, Side side) {
-  return ceil_div(operand_tile(spec, side).bytes() / vector_bytes, spec.tile_threads());
+  return vectors_per_lane(spec, side, spec.tile_threads());
 }
 
 }  // namespace gemmloom::detail

@@ -7,6 +7,7 @@
 #include "gemmloom/kernel/block/instruction.hpp"
 #include "gemmloom/kernel/core/work.hpp"
 #include "gemmloom/kernel/epilogue/finish.hpp"
+#include "gemmloom/kernel/operand/lookup.hpp"
 
 namespace gemmloom::detail {
 
@@ -89,8 +90,8 @@ class Edges {
  public:
   template <class Sums>
   GEMMLOOM_INLINE Edges(const ParamsOf<S>& params, const Work& work, const Sums& sums) {
-    if constexpr (scaled<Side::a>) fetch_scales<Side::a>(a_, params.a_scales, work, sums);
-    if constexpr (scaled<Side::b>) fetch_scales<Side::b>(b_, params.b_scales, work, sums);
+    if constexpr (scaled<Side::a>) fetch_scales<Side::a>(a_, params, work, sums);
+    if constexpr (scaled<Side::b>) fetch_scales<Side::b>(b_, params, work, sums);
     if constexpr (S.has_bias) {
       bias_.fetch(work, sums, [&](int row, int half) {
         return Finish<S>::of(params).bias_place(work.group, row, half);
@@ -124,11 +125,12 @@ class Edges {
 
  private:
   template <Side Of, class Sums>
-  GEMMLOOM_INLINE static void fetch_scales(Scales<Of>& edge, const ScaleParams& scales,
+  GEMMLOOM_INLINE static void fetch_scales(Scales<Of>& edge, const ExtendedParams& params,
                                            const Work& work, const Sums& sums) {
+    const ScaleParams& scales = Of == Side::a ? params.a_scales : params.b_scales;
     edge.fetch(work, sums, [&](int row, int half) {
       if constexpr (S.coding(Of).per_tensor) return scales.values.at(work.group, 0, 0);
-      row = lesser(row, scales.halves.rows - 1);
+      row = lesser(source_row<S, Of>(params, row), scales.halves.rows - 1);
       return scales.values.at(work.group, S.gated(Of) ? scales.halves.row_of(half, row) : row, 0);
     });
   }

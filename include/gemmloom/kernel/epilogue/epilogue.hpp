@@ -43,6 +43,7 @@ constexpr bool defers_stores(const Spec& spec) {
 constexpr const char* why_not_epilogue(const Spec& spec) {
   if (spec.store != Store::tma) return nullptr;
   if (spec.target != Target::sm_90a) return "a TMA store needs an sm_90 chip";
+  if (spec.listed) return "a list has no tensor maps for a TMA store";
   if (!spec.d_vectors) return "a TMA store needs D's lines to be whole, aligned 16-byte vectors";
   if (stored_per_wave(spec, Side::b) < patch_columns(spec)) {
     return "a TMA store needs 128 bytes of each row of D in one wave";
@@ -62,6 +63,7 @@ class Epilogue {
   static constexpr int full_patches = columns / full_width;  // of a strip
   static constexpr int boxes = strips * full_patches;
   static constexpr bool defers = defers_stores(S);
+  static constexpr bool ragged = S.ragged(S.users_a());
   // As many loads of C in flight as the registers beside the sums allow.
   static constexpr bool roomy = S.sums_per_lane() * S.sum_bytes() <= (S.waves() > 8 ? 256 : 512);
   using Finisher = Finish<S, roomy ? 32 : 8>;
@@ -82,9 +84,10 @@ class Epilogue {
     // The parts of a deep split go to matrices of their own.
     const int group =
         work.group + (S.reduction == Reduction::launch ? work.part * output_.batch : 0);
+    send_rest();
+    group_end_ = work.group_end;
     if constexpr (S.reads_c || S.has_residual) prefetch_addends(work, sums);
     if constexpr (defers) {
-      send_rest();
       if (elect_one()) wait_for_tensor_stores<0>();
       wave_sync();
     }
@@ -115,10 +118,10 @@ class Epilogue {
       if (deferred_.sent == boxes) return;
       const u32 strip = strips > 1 ? deferred_.sent / full_patches : 0;
       const u32 along = deferred_.sent++ - strip * full_patches;
-      if (elect_one()) {
-        send(buffer_of(strip, along), deferred_.group,
-             deferred_.corner +
-                 Coord{static_cast<int>(strip * Wgmma::m), static_cast<int>(along * full_width)});
+      const Coord corner = deferred_.corner + Coord{static_cast<int>(strip * Wgmma::m),
+                                                    static_cast<int>(along * full_width)};
+      if (suits_tma(corner) && elect_one()) {
+        send(buffer_of(strip, along), deferred_.group, corner);
         commit_tensor_stores();
       }
     }
@@ -138,6 +141,7 @@ class Epilogue {
     while (defers && deferred_.sent < boxes) send_one();
   }
   GEMMLOOM_INLINE void send(Shared buffer, int group, Coord corner) const {
+    if constexpr (S.grouping == Grouping::rows) group = 0;  // D is one matrix
     const TensorPoint at = transposed ? TensorPoint{corner.row, corner.column, group}
                                       : TensorPoint{corner.column, corner.row, group};
     tensor_store(map_, at, buffer);
@@ -146,8 +150,11 @@ class Epilogue {
     return buffers_ + (strip * ceil_div(columns, full_width) + along) * patch_tile(S).bytes();
   }
 
-  GEMMLOOM_INLINE bool inside(Coord at) const {
-    return at.row < output_.rows && at.column < output_.columns;
+  GEMMLOOM_INLINE Finisher finisher() const { return Finisher::of(params_, group_end_); }
+  GEMMLOOM_INLINE bool inside(Coord at) const { return finisher().inside(at); }
+  /// TMA clips a patch at D's edges, but not at a group's.
+  GEMMLOOM_INLINE bool suits_tma(Coord corner) const {
+    return !ragged || (S.swap ? corner.column + full_width : corner.row + patch_rows) <= group_end_;
   }
 
   template <class Sums>
@@ -169,7 +176,7 @@ class Epilogue {
          line += wave_lanes) {
       const int i = line % strip_lines;
       const Coord at = transposed ? Coord{0, i} : Coord{i % patch_rows, i / patch_rows * per_line};
-      Finisher{output_}.prefetch(work.group, corner_in_d(work, sums, line / strip_lines) + at);
+      finisher().prefetch(work.group, corner_in_d(work, sums, line / strip_lines) + at);
     }
     reconverge();
   }
@@ -182,7 +189,7 @@ class Epilogue {
     GEMMLOOM_UNROLL
     for (int i = 0; i < Count; ++i) results[i] = sums[i];
     edges.template scale<Layout>(results, in_wave, half);
-    Finisher::of(params_).template begin<Layout>(results, group, first);
+    finisher().template begin<Layout>(results, group, first);
     edges.template add_bias<Layout>(results, in_wave, half);
   }
 
@@ -192,7 +199,7 @@ class Epilogue {
     using Layout = typename Sums::Layout;
     constexpr int count = patch_rows * Width / wave_lanes;
     corner.column += in_wave.column;
-    if (!defers && !inside(corner)) return;  // TMA clips what is deferred
+    if ((!defers || ragged) && !inside(corner)) return;  // TMA clips what is deferred
 
     const Coord first = corner + Layout::of_lane(lane_index());
     const Sum<S.output>* sums = strip + in_wave.column * patch_rows / wave_lanes;
@@ -202,9 +209,9 @@ class Epilogue {
       Sum<S.output> ups[count];
       begin<Layout>(ups, sums + (S.swap ? Sums::size : Sums::strip_size) / 2, edges, group, first,
                     in_wave, 1);
-      Finisher::of(params_).template end<Layout>(results, ups, group, first);
+      finisher().template end<Layout>(results, ups, group, first);
     } else {
-      Finisher::of(params_).template end<Layout>(results, results, group, first);
+      finisher().template end<Layout>(results, results, group, first);
     }
     if constexpr (S.fusion.rule != ScaleRule::none || S.fusion.expression) reconverge();
 
@@ -216,14 +223,14 @@ class Epilogue {
                                 : acquire_buffer();
       stage<Layout, Width>(buffer, results);
       // A narrower patch would need a tensor map of its own.
-      constexpr bool by_tma = S.store == Store::tma && Width == full_width;
-      if constexpr (by_tma && defers) return;
-      if constexpr (by_tma) fence_async_proxy();
+      const bool by_tma = S.store == Store::tma && Width == full_width && suits_tma(corner);
+      if (by_tma && defers) return;
+      if constexpr (S.store == Store::tma && Width == full_width && !defers) fence_async_proxy();
       wave_sync();
-      if constexpr (!by_tma) copy_out<Width>(buffer, group, corner);
+      if (!by_tma) copy_out<Width>(buffer, group, corner);
       if constexpr (S.store == Store::tma && !defers) {
         if (elect_one()) {
-          if constexpr (by_tma) send(buffer, group, corner);
+          if (by_tma) send(buffer, group, corner);
           commit_tensor_stores();
         }
       }
@@ -325,6 +332,7 @@ class Epilogue {
   const TensorMap& map_;
   Shared buffers_;
   u32 turn_ = 0;
+  int group_end_ = 0;
   struct {
     Coord corner;
     int group;

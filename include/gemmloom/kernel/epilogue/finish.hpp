@@ -32,14 +32,24 @@ struct Finish {
   using Value = Sum<S.output>;
   const OutputParams& output;
   const FusionParams* fusion = nullptr;  // if `S` has any
+  int group_end = 0;                     // if its rows are ragged
 
   template <class Params>
-  GEMMLOOM_INLINE static Finish of(const Params& params) {
+  GEMMLOOM_INLINE static Finish of(const Params& params, int group_end = 0) {
     if constexpr (S.fusion.any()) {
-      return {params.output, &params.fusion};
+      return {params.output, &params.fusion, group_end};
     } else {
-      return {params.output};
+      return {params.output, nullptr, group_end};
     }
+  }
+
+  /// Where the results end.
+  GEMMLOOM_INLINE Coord edge() const {
+    return {S.ragged(Side::a) ? group_end : output.rows,
+            S.ragged(Side::b) ? group_end : output.columns};
+  }
+  GEMMLOOM_INLINE bool inside(Coord at) const {
+    return at.row < edge().row && at.column < edge().column;
   }
 
   /// What comes before the bias. A gate's halves each have their own.
@@ -82,16 +92,15 @@ struct Finish {
     }
     if constexpr (S.has_residual) add<Layout>(sums, output.residual, 1, group, first);
     if constexpr (S.fusion.rule != ScaleRule::none) {
-      OutputScaling<S, Layout, Count>::apply(sums, output, fusion->d_scales, group, first);
+      OutputScaling<S, Layout, Count>::apply(sums, edge(), fusion->d_scales, group, first);
     }
   }
 
   /// Starts the elements of C and the residual at `at` on their way to L2.
   GEMMLOOM_INLINE void prefetch(int group, Coord at) const {
-    const bool inside = at.row < output.rows && at.column < output.columns;
-    if (S.reads_c && output.beta_f64 != 0 && inside)
+    if (S.reads_c && output.beta_f64 != 0 && inside(at))
       prefetch_to_l2(output.c.at(group, at.row, at.column));
-    if (S.has_residual && inside) prefetch_to_l2(output.residual.at(group, at.row, at.column));
+    if (S.has_residual && inside(at)) prefetch_to_l2(output.residual.at(group, at.row, at.column));
   }
 
  private:
@@ -109,7 +118,7 @@ struct Finish {
     // Some loads are issued before any is used, so that they wait for memory together.
     constexpr int batch = lesser(Count, Batch);
     const Global start = view.at(group, first.row, first.column);
-    const Coord left{factor == 0 ? 0 : output.rows - first.row, output.columns - first.column};
+    const Coord left{factor == 0 ? 0 : edge().row - first.row, edge().column - first.column};
     GEMMLOOM_UNROLL
     for (int done = 0; done < Count; done += batch) {
       const int count = lesser(batch, Count - done);
@@ -155,7 +164,7 @@ struct Finish {
       constexpr bool by_column = S.swap ? use.by_row : use.by_column;
       const MatrixView& view = fusion->tensors[Index];
       const Global start = view.at(group, first.row, first.column);
-      const Coord left{output.rows - first.row, output.columns - first.column};
+      const Coord left{edge().row - first.row, edge().column - first.column};
       GEMMLOOM_UNROLL
       for (int i = 0; i < count; ++i) {
         const Coord at = Layout::of_register(done + i);

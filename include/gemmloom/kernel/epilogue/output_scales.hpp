@@ -36,27 +36,27 @@ class OutputScaling {
 
  public:
   /// Where scales are found, the whole wave calls it.
-  GEMMLOOM_INLINE static void apply(float (&results)[Count], const OutputParams& output,
-                                    const BlockScales& scales, int group, Coord first) {
+  GEMMLOOM_INLINE static void apply(float (&results)[Count], Coord edge, const BlockScales& scales,
+                                    int group, Coord first) {
     constexpr Sets sets;
     GEMMLOOM_UNROLL
     for (int set = 0; set < Count; set += sets.size) {
       const Coord at = first + Layout::of_register(sets.order[set]);
       Stored<fusion.scale_type> scale{};
       if constexpr (fusion.rule == ScaleRule::given) {
-        const Coord within{lesser(at.row, output.rows - 1), lesser(at.column, output.columns - 1)};
+        const Coord within{lesser(at.row, edge.row - 1), lesser(at.column, edge.column - 1)};
         scale = load<decltype(scale)>(scales.of(group, within));
       } else {
         u32 largest = 0;
         GEMMLOOM_UNROLL
         for (int i = set; i < set + sets.size; ++i) {
           const int column = Layout::of_register(sets.order[i]).column;
-          if (column < output.columns - first.column)
+          if (column < edge.column - first.column)
             largest = larger_magnitude(largest, results[sets.order[i]]);
         }
         scale = find_scale<fusion.rule, S.output, fusion.scale_type>(largest_in_row(largest));
-        if (Layout::of_lane(lane_index()).column == 0 && at.row < output.rows &&
-            at.column < output.columns) {
+        if (Layout::of_lane(lane_index()).column == 0 && at.row < edge.row &&
+            at.column < edge.column) {
           store(scales.values.at(group, at.row, at.column / fusion.scale_columns), scale);
         }
       }

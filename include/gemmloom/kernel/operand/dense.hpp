@@ -4,18 +4,31 @@
 #include "gemmloom/kernel/arch/lanes.hpp"
 #include "gemmloom/kernel/arch/tma.hpp"
 #include "gemmloom/kernel/block/stage_layout.hpp"
-#include "gemmloom/kernel/operand/window.hpp"
+#include "gemmloom/kernel/operand/lookup.hpp"
 
 namespace gemmloom::detail {
 
+/// Four waves: what multiplies by wgmma, or loads for it.
+constexpr int group_threads = 128;
+
+/// How many lanes load a side that TMA does not.
+constexpr int cursor_lanes(const Spec& spec) {
+  return spec.instruction == Instruction::wgmma ? group_threads : spec.tile_threads();
+}
+
 constexpr const char* why_not_lane_cursor(const Spec& spec, Side side) {
-  if (operand_tile(spec, side).line_bytes > spec.tile_threads() * vector_bytes) {
+  if (!is_power_of_two(operand_tile(spec, side).line_bytes))
+    return "where lanes load a tile, its lines must be a power of two long";
+  if (spec.instruction == Instruction::wgmma && spec.input == Type::tf32)
+    return "for wgmma only TMA rounds to tf32, and it cannot load this product";
+  if (operand_tile(spec, side).line_bytes > cursor_lanes(spec) * vector_bytes) {
     return "a line of the tile is longer than its waves can load at once";
   }
   if (operand_tile(spec, side).line_bytes < vector_bytes)
     return "a line of the tile is shorter than a vector";
   if (spec.buffer_loads && spec.fusion.gated) return "buffer loads cannot follow a gate's halves";
-  if (spec.sharers(side) > 1) return "only the specialized pipeline can share loads in a cluster";
+  if (spec.sharers(side) > 1)
+    return "only loads by TMA, in the specialized pipeline, can be shared in a cluster";
   return nullptr;
 }
 
@@ -23,7 +36,7 @@ constexpr const char* why_not_lane_copies(const Spec& spec, Side side) {
   if (!is_amd(spec.target)) return nullptr;
   if (async_copy_bytes(spec.target) == 0) return "this chip has no loads straight to LDS";
   if (!spec.buffer_loads)
-    return "loads straight to LDS need no gate, and a K tile's lines within 2 GiB";
+    return "loads straight to LDS need no gate, gather or fold, and a K tile's lines within 2 GiB";
   return operand_tile(spec, side).bytes() < spec.tile_threads() * async_copy_bytes(spec.target)
              ? "loads straight to LDS need a K tile large enough for every lane to take part"
              : nullptr;
@@ -35,26 +48,27 @@ template <Spec S, Side Of>
 class LaneCursor {
   static constexpr TileLayout layout = stage_layout<S, Of>();
   static constexpr int lanes_per_line = layout.line_bytes / vector_bytes;
-  static constexpr int lines_per_pass = S.tile_threads() / lanes_per_line;
-  static constexpr int passes = vectors_per_lane(S, Of);
+  static constexpr int lines_per_pass = cursor_lanes(S) / lanes_per_line;
+  static constexpr int passes = vectors_per_lane(S, Of, cursor_lanes(S));
 
  public:
   struct Staged {
     Vector<u32> at[passes];
   };
+  static constexpr int bytes = 0;  // that it signals
   /// The instructions of one copy().
   static constexpr int copies =
       ceil_div(layout.bytes(), S.tile_threads() * greater(async_copy_bytes(S.target), 1));
 
-  GEMMLOOM_INLINE LaneCursor(const OperandParams& operand, const Work& work, u32 rank)
-      : window_(operand, work, element_at(rank * vector_bytes)), rank_(rank) {}
+  GEMMLOOM_INLINE LaneCursor(const ParamsOf<S>& params, const Work& work, u32 rank)
+      : window_(params, work, element_at(rank * vector_bytes)), rank_(rank) {}
 
   /// The next K tile, from global memory to registers.
   GEMMLOOM_INLINE Staged fetch(Site site = Site::here()) {
     Staged staged{};
     GEMMLOOM_UNROLL
     for (int pass = 0; pass < passes; ++pass) {
-      staged.at[pass] = window_.template read<Vector<u32>>(step(pass), has_line(), site);
+      staged.at[pass] = window_.template read<Vector<u32>>(step(pass), has_line(pass), site);
     }
     window_.advance();
     return staged;
@@ -64,7 +78,7 @@ class LaneCursor {
   GEMMLOOM_INLINE void commit(const Staged& staged, Shared tile, Site site = Site::here()) const {
     GEMMLOOM_UNROLL
     for (int pass = 0; pass < passes; ++pass) {
-      if (has_line()) store(place(tile, pass), staged.at[pass], site);
+      if (has_line(pass)) store(place(tile, pass), staged.at[pass], site);
     }
   }
 
@@ -77,7 +91,7 @@ class LaneCursor {
     } else {
       GEMMLOOM_UNROLL
       for (int pass = 0; pass < passes; ++pass) {
-        if (has_line()) window_.copy(place(tile, pass), step(pass), site);
+        if (has_line(pass)) window_.copy(place(tile, pass), step(pass), site);
       }
     }
     window_.advance();
@@ -92,11 +106,12 @@ class LaneCursor {
     return S.major(Of) == Major::k ? Coord{line, along} : Coord{along, line};
   }
   GEMMLOOM_INLINE static Coord step(int pass) {
-    return element_at(pass * S.tile_threads() * vector_bytes);
+    return element_at(pass * cursor_lanes(S) * vector_bytes);
   }
-  /// A small tile leaves some lanes idle.
-  GEMMLOOM_INLINE bool has_line() const {
-    return lines_per_pass <= layout.lines || rank_ < layout.lines * lanes_per_line;
+  /// The last pass may leave some lanes idle.
+  GEMMLOOM_INLINE bool has_line(int pass) const {
+    const int lines = layout.lines - pass * lines_per_pass;
+    return lines_per_pass <= lines || rank_ < static_cast<u32>(lines * lanes_per_line);
   }
   GEMMLOOM_INLINE Shared place(Shared tile, int pass) const {
     constexpr TileLayout in = layout;
@@ -106,19 +121,19 @@ class LaneCursor {
 
   /// A wave's lanes fill consecutive bytes of LDS, so the swizzle decides what each one fetches.
   GEMMLOOM_INLINE void copy_by_waves(Shared tile, Site site) const {
-    constexpr u32 bytes = async_copy_bytes(S.target);
+    constexpr u32 width = async_copy_bytes(S.target);
     constexpr Swizzle swizzle = layout.swizzle;
-    const u32 wave_start = wave_broadcast(rank_, site) * bytes;
+    const u32 wave_start = wave_broadcast(rank_, site) * width;
     GEMMLOOM_UNROLL
     for (int pass = 0; pass < copies; ++pass) {
-      const u32 start = pass * S.tile_threads() * bytes;
-      const u32 mine = swizzle(rank_ * bytes) ^ swizzle(start) ^ start;
+      const u32 start = pass * S.tile_threads() * width;
+      const u32 mine = swizzle(rank_ * width) ^ swizzle(start) ^ start;
       window_.copy(tile + (start + wave_start), element_at(mine), element_at(start),
                    mine % bytes_of(S.stored(Of)), site);
     }
   }
 
-  Window<S, Of> window_;
+  LineWindow<S, Of, passes, lines_per_pass> window_;
   u32 rank_;
 };
 

@@ -15,9 +15,9 @@ class ShuffledWindow {
   static constexpr int pieces = sizeof(Fragment) / sizeof(Piece);
 
  public:
-  GEMMLOOM_INLINE ShuffledWindow(const OperandParams& operand, const Work& work, Coord wave)
-      : operand_(operand),
-        next_(operand.view.at(work.group, work.first_row(S, Side::b), work.k_begin * depth) +
+  GEMMLOOM_INLINE ShuffledWindow(const GemmParams& params, const Work& work, Coord wave)
+      : operand_(params.b),
+        next_(params.b.view.at(work.group, work.first_row(S, Side::b), work.k_begin * depth) +
               (to_row(wave.row) + lane_index() * sizeof(Fragment))),
         tiles_left_(work.k_tiles()) {}
 
@@ -65,9 +65,9 @@ class DirectCursor {
     }
   };
 
-  GEMMLOOM_INLINE DirectCursor(const OperandParams& operand, const Work& work, int wave_row)
+  GEMMLOOM_INLINE DirectCursor(const GemmParams& params, const Work& work, int wave_row)
       : window_(
-            operand, work,
+            params, work,
             Coord{wave_row, 0} + (S.preshuffled ? Coord{0, 0} : Layout::of_lane(lane_index()))) {}
 
   GEMMLOOM_INLINE Staged fetch(Site site = Site::here()) {
@@ -90,9 +90,9 @@ class DirectCursor {
   }
 
  private:
-  using Source = Choose<S.preshuffled, ShuffledWindow<S>, Window<S, Side::b>>;
+  using Fragments = Choose<S.preshuffled, ShuffledWindow<S>, Window<S, Side::b>>;
   struct Words {
-    const Source& window;
+    const Fragments& window;
     Coord step;
     Site site;
 
@@ -102,7 +102,7 @@ class DirectCursor {
     }
   };
 
-  Source window_;
+  Fragments window_;
 };
 
 }  // namespace gemmloom::detail

@@ -48,11 +48,17 @@ struct CursorPair {
   GEMMLOOM_INLINE void drain(Site site = Site::here()) const {
     if constexpr (is_amd(this_target)) wait<0>(site);
   }
-  /// Copies by TMA, as the one arrival that `landed` waits for.
+  /// Copies the sides that TMA loads, as one arrival that `landed` waits for.
   GEMMLOOM_INLINE void copy(Stage stage, Mbarrier landed, Site site = Site::here()) {
-    landed.arrive_expecting(A::bytes + B::bytes, site);
-    a.copy(stage.a, landed, site);
-    b.copy(stage.b, landed, site);
+    if constexpr (A::bytes + B::bytes > 0) landed.arrive_expecting(A::bytes + B::bytes, site);
+    if constexpr (A::bytes > 0) a.copy(stage.a, landed, site);
+    if constexpr (B::bytes > 0) b.copy(stage.b, landed, site);
+  }
+  /// Starts copying the others. Every loading lane calls it.
+  GEMMLOOM_INLINE void copy_by_lanes(Stage stage, Site site = Site::here()) {
+    if constexpr (A::bytes == 0) a.copy(stage.a, site);
+    if constexpr (B::bytes == 0) b.copy(stage.b, site);
+    commit_copies(site);
   }
 };
 

@@ -4,7 +4,7 @@
 
 #include "gemmloom/kernel/block/scale_table.hpp"
 #include "gemmloom/kernel/core/params.hpp"
-#include "gemmloom/kernel/core/work.hpp"
+#include "gemmloom/kernel/operand/lookup.hpp"
 
 namespace gemmloom::detail {
 
@@ -63,18 +63,20 @@ class SideScales {
     u32 zero_points[passes];
   };
 
-  GEMMLOOM_INLINE SideScales(const ScaleParams& params, const Work& work, u32 rank)
-      : params_(params),
+  GEMMLOOM_INLINE SideScales(const ExtendedParams& params, const Work& work, u32 rank)
+      : params_(Of == Side::a ? params.a_scales : params.b_scales),
         rank_(rank),
         group_(work.group),
-        along_k_(params, work.k_begin * S.tile_k + static_cast<int>(rank % slots) * S.scale_k) {
+        along_k_(params_, work.k_begin * S.tile_k + static_cast<int>(rank % slots) * S.scale_k) {
     static_assert(Lanes % slots == 0);
     GEMMLOOM_UNROLL
     for (int pass = 0; pass < passes; ++pass) {
       const u32 line = lesser(rank + pass * Lanes, entries - 1) / slots;
       const HalfRow at = HalfRow::of(S, Of, static_cast<int>(line) * coding.scale_rows);
-      const int row = lesser(work.first_row(S, Of) + at.row, params.halves.rows - 1);
-      row_blocks_[pass] = params.row_block(S.gated(Of) ? params.halves.row_of(at.half, row) : row);
+      const int row = lesser(source_row<S, Of>(params, work.first_row(S, Of) + at.row),
+                             params_.halves.rows - 1);
+      row_blocks_[pass] =
+          params_.row_block(S.gated(Of) ? params_.halves.row_of(at.half, row) : row);
     }
   }
 
@@ -130,7 +132,7 @@ class SideScales {
 struct NoScales {
   struct Staged {};
 
-  GEMMLOOM_INLINE NoScales(const ScaleParams& /*params*/, const Work& /*work*/, u32 /*rank*/) {}
+  GEMMLOOM_INLINE NoScales(const GemmParams& /*params*/, const Work& /*work*/, u32 /*rank*/) {}
   GEMMLOOM_INLINE static Staged fetch(Site /*site*/) { return {}; }
   GEMMLOOM_INLINE static void commit(Staged /*staged*/, Shared /*a_tile*/, Site /*site*/) {}
 };
@@ -147,8 +149,8 @@ class ScaleCursor {
     typename B::Staged b;
   };
 
-  GEMMLOOM_INLINE ScaleCursor(const ExtendedParams& params, const Work& work, u32 rank)
-      : a_(params.a_scales, work, rank), b_(params.b_scales, work, rank) {}
+  GEMMLOOM_INLINE ScaleCursor(const ParamsOf<S>& params, const Work& work, u32 rank)
+      : a_(params, work, rank), b_(params, work, rank) {}
 
   GEMMLOOM_INLINE Staged fetch(Site site = Site::here()) {
     return {a_.fetch(site), b_.fetch(site)};

@@ -14,12 +14,17 @@ namespace gemmloom::detail {
 template <Spec S, Side Of>
 class Corner {
  public:
-  GEMMLOOM_INLINE Corner(const OperandParams& operand, const Work& work, Coord in_tile)
-      : view_(operand.view), to_up_(operand.to_up) {
+  GEMMLOOM_INLINE Corner(const GemmParams& params, const Work& work, Coord in_tile)
+      : view_(operand_of<Of>(params).view), to_up_(operand_of<Of>(params).to_up) {
+    constexpr bool by_depth = S.grouping == Grouping::depth;
+    const int origin = by_depth ? work.group_begin : 0;
+    const Coord end{S.ragged(Of) ? work.group_end : operand_of<Of>(params).rows,
+                    by_depth ? work.group_end : operand_of<Of>(params).k};
     const HalfRow from = HalfRow::of(S, Of, in_tile.row);
-    const Coord at{work.first_row(S, Of) + from.row, work.k_begin * depth + in_tile.column};
+    const Coord at{work.first_row(S, Of) + from.row,
+                   origin + work.k_begin * depth + in_tile.column};
     first_ = view_.at(work.group, at.row, at.column) + from.half * to_up_;
-    left_ = {operand.rows - at.row, lesser(operand.k, work.k_end * depth) - at.column};
+    left_ = {end.row - at.row, lesser(end.column, origin + work.k_end * depth) - at.column};
   }
 
   GEMMLOOM_INLINE void advance() {
@@ -45,29 +50,39 @@ class Corner {
   Coord left_{};
 };
 
-/// Each lane has a pointer, and checks both edges itself.
-template <Spec S, Side Of>
-class PointerWindow : public Corner<S, Of> {
+struct Source {
+  Global at;
+  bool inside;
+};
+
+/// Reads through pointers, which `Locator` finds and checks for each lane.
+template <class Locator>
+class Pointing : public Locator {
  public:
-  using Corner<S, Of>::Corner;
+  using Locator::Locator;
 
   template <class T>
   GEMMLOOM_INLINE T read(Coord step, bool wanted, Site site) const {
-    return wanted && inside(step) ? load<T>(source(step), site) : T{};
+    const Source source = this->locate(step);
+    return wanted && source.inside ? load<T>(source.at, site) : T{};
   }
   GEMMLOOM_INLINE void copy(Shared to, Coord step, Site site) const {
-    copy_async(to, source(step), inside(step), site);
+    const Source source = this->locate(step);
+    copy_async(to, source.at, source.inside, site);
   }
+};
 
- private:
-  GEMMLOOM_INLINE bool inside(Coord step) const {
-    return HalfRow::of(S, Of, step.row).row < this->left_.row && step.column < this->left_.column;
-  }
-  GEMMLOOM_INLINE Global source(Coord step) const {
+template <Spec S, Side Of>
+class StridedWindow : public Corner<S, Of> {
+ public:
+  using Corner<S, Of>::Corner;
+
+  GEMMLOOM_INLINE Source locate(Coord step) const {
     // A lane's row and a step have no set bit in common, so their places in the halves add up.
     const HalfRow to = HalfRow::of(S, Of, step.row);
-    return this->first_ +
-           (this->template distance<i64>({to.row, step.column}) + to.half * this->to_up_);
+    return {this->first_ +
+                (this->template distance<i64>({to.row, step.column}) + to.half * this->to_up_),
+            to.row < this->left_.row && step.column < this->left_.column};
   }
 };
 
@@ -78,8 +93,8 @@ class BufferWindow : public Corner<S, Of> {
   using Base = Corner<S, Of>;
 
  public:
-  GEMMLOOM_INLINE BufferWindow(const OperandParams& operand, const Work& work, Coord lane)
-      : Base(operand, work, {0, 0}), lane_(lane) {}
+  GEMMLOOM_INLINE BufferWindow(const GemmParams& params, const Work& work, Coord lane)
+      : Base(params, work, {0, 0}), lane_(lane) {}
 
   template <class T>
   GEMMLOOM_INLINE T read(Coord step, bool wanted, Site site) const {
@@ -108,6 +123,6 @@ class BufferWindow : public Corner<S, Of> {
 };
 
 template <Spec S, Side Of>
-using Window = Choose<S.buffer_loads, BufferWindow<S, Of>, PointerWindow<S, Of>>;
+using Window = Choose<S.buffer_loads, BufferWindow<S, Of>, Pointing<StridedWindow<S, Of>>>;
 
 }  // namespace gemmloom::detail

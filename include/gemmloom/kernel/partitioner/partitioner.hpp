@@ -2,9 +2,7 @@
 // rest are dealt out evenly, which is split-K or stream-K according to the number of workers.
 #pragma once
 
-#include "gemmloom/kernel/arch/lanes.hpp"
-#include "gemmloom/kernel/core/params.hpp"
-#include "gemmloom/kernel/core/work.hpp"
+#include "gemmloom/kernel/partitioner/groups.hpp"
 
 namespace gemmloom::detail {
 
@@ -14,17 +12,20 @@ class Partitioner {
       S.reduction == Reduction::workspace || S.reduction == Reduction::launch;
 
  public:
-  GEMMLOOM_INLINE Partitioner(const PartitionParams& params, ClusterPlace place)
-      : params_(params),
+  GEMMLOOM_INLINE Partitioner(const ParamsOf<S>& params, ClusterPlace place)
+      : all_params_(params),
+        params_(params.partition),
         place_(place),
-        tile_(first_tile(params)),
+        tile_(first_tile(params_)),
         next_worker_(workgroup_index() / S.cluster_size()) {}
 
   /// The next work, or none. Every lane sees the same sequence. No work is handed out while an
   /// earlier grid may still run, so no pipeline can forget to wait.
   GEMMLOOM_INLINE Work next(Site site = Site::here()) {
+    constexpr bool reads_sizes = S.grouping != Grouping::none;
+    if constexpr (reads_sizes) wait_for_earlier_grids(site);
     const Work work = take();
-    wait_for_earlier_grids(site);
+    if constexpr (!reads_sizes) wait_for_earlier_grids(site);
     let_next_grid_start();  // it sets itself up, and then waits in the same way
     return work;
   }
@@ -35,6 +36,7 @@ class Partitioner {
   /// Gives each die a run of consecutive tiles, so that its L2 sees a compact patch.
   GEMMLOOM_INLINE static u32 first_tile(const PartitionParams& params) {
     const u32 index = workgroup_index() / S.cluster_size();
+    if constexpr (S.listed) return index - params.first_workgroup;
     if constexpr (!is_cdna(S.target)) return index;
     const u32 die = index % params.dies;
     return die * (clusters() / params.dies) + lesser(die, clusters() % params.dies) +
@@ -53,7 +55,15 @@ class Partitioner {
     } else if (!deals || !take_dealt(work, tile)) {
       return work;
     }
-    locate(work, tile);
+    if constexpr (S.ragged(S.users_a())) {
+      Coord at{};
+      if (!groups_.locate(all_params_, tile, work, at)) return work;
+      place_at(work, S.swap ? Coord{at.column, at.row} : at);
+      (S.swap ? work.n0 : work.m0) += work.group_begin;
+    } else {
+      locate(work, tile);
+    }
+    if constexpr (S.grouping == Grouping::depth) fit_to_group_depth<S>(all_params_, work);
     work.valid = true;
     return work;
   }
@@ -98,11 +108,16 @@ class Partitioner {
     const u32 m = top + in_band - across * (last ? params_.last_band.value : params_.band.value);
     const u32 n = band % 2 == 0 ? across : params_.tiles_n - 1 - across;
     work.group = static_cast<int>(params_.per_group.quotient(tile));
-    work.m0 = (static_cast<int>(m) * S.cluster_m + place_.m) * S.tile_m;
-    work.n0 = (static_cast<int>(n) * S.cluster_n + place_.n) * S.tile_n;
+    place_at(work, {static_cast<int>(m), static_cast<int>(n)});
+  }
+  GEMMLOOM_INLINE void place_at(Work& work, Coord tile) const {
+    work.m0 = (tile.row * S.cluster_m + place_.m) * S.tile_m;
+    work.n0 = (tile.column * S.cluster_n + place_.n) * S.tile_n;
   }
 
+  const ParamsOf<S>& all_params_;
   const PartitionParams& params_;
+  RowGroups<S> groups_;
   ClusterPlace place_;
   u32 tile_;
   u32 next_worker_;

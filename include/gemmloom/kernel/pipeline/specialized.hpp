@@ -1,53 +1,21 @@
 // One producer lane fills a ring of stages by TMA, and consumer waves multiply them by wgmma.
 // The consumers share each tile, or form two teams that take tiles in turn, so that one multiplies
-// while the other stores. Three more waves fill in the stages' scales, if they have any.
+// while the other stores. More producers load what TMA cannot: scales, and sides that are
+// gathered, folded or cut along K.
 #pragma once
 
-#include "gemmloom/kernel/block/group_blocks.hpp"
-#include "gemmloom/kernel/operand/scales.hpp"
 #include "gemmloom/kernel/pipeline/common.hpp"
+#include "gemmloom/kernel/pipeline/specialized_registers.hpp"
 
 namespace gemmloom::detail {
 
 struct SpecializedPipeline {
-  static constexpr int group_threads = 128;
-  static constexpr int scale_waves = 3;
-  static constexpr int scale_lanes = scale_waves * wave_size(Target::sm_90a);
-
-  /// Registers for each lane. Zero where an even share is enough, and the producer is one wave.
-  struct RegisterSplit {
-    int producer = 0, consumer = 0;
-  };
   static constexpr int teams(const Spec& spec) { return spec.alternate ? 2 : 1; }
-  static constexpr int consumer_groups(const Spec& spec) {
-    return teams(spec) * spec.tile_threads() / group_threads;
-  }
-  static constexpr RegisterSplit register_split(const Spec& spec) {
-    const int sums = group_block_registers(spec);
-    if (consumer_groups(spec) == 2 && sums > 112)
-      return sums > 192                            ? RegisterSplit{24, 240}
-             : spec.stages_scales() && sums <= 176 ? RegisterSplit{56, 224}
-                                                   : RegisterSplit{40, 232};
-    if (consumer_groups(spec) == 3 && sums > 72)
-      return spec.stages_scales() && spec.promotes ? RegisterSplit{56, 152}
-                                                   : RegisterSplit{32, 160};
-    return {};
-  }
-
-  /// How many K tiles' scales are on their way at once, in the registers that the producers keep.
-  static constexpr int scale_depth(const Spec& spec) {
-    const int producer = register_split(spec).producer;
-    const int for_addresses = 24 + 2 * (scale_passes(spec, Side::a, scale_lanes) +
-                                        scale_passes(spec, Side::b, scale_lanes));
-    return lesser(((producer > 0 ? producer : 112) - for_addresses) /
-                      staged_scale_registers(spec, scale_lanes),
-                  8);
-  }
 
   static constexpr Needs needs(const Spec& spec) {
     return {.buffers = spec.stages,
             .teams = teams(spec),
-            .other_threads = register_split(spec).producer > 0 || spec.stages_scales()
+            .other_threads = register_split(spec).producer > 0 || loading_waves(spec) > 0
                                  ? group_threads
                                  : wave_size(spec.target),
             .mbarriers = 2 * spec.stages + 2};
@@ -55,16 +23,7 @@ struct SpecializedPipeline {
   static constexpr const char* why_not(const Spec& spec) {
     if (spec.stages < 2) return "a ring needs at least 2 stages";
     if (consumer_groups(spec) > 3) return "there can be at most 12 consumer waves";
-    const int room = consumer_groups(spec) == 3 ? (spec.promotes ? 128 : 96)
-                     : spec.stages_scales()     ? 192
-                                                : 208;
-    if (spec.sums_per_lane() > (spec.has_addends() ? 176 : 208) ||
-        group_block_registers(spec) > room) {
-      return "the tile's sums do not fit in registers";
-    }
-    if (spec.stages_scales() && scale_depth(spec) < 1)
-      return "the tile's scales do not fit in registers";
-    return nullptr;
+    return why_not_register_split(spec);
   }
 
   template <class Parts>
@@ -73,7 +32,7 @@ struct SpecializedPipeline {
     const Barriers<spec.stages> barriers{parts.mbarriers()};
     GEMMLOOM_NO_UNROLL
     for (int slot = 0; slot < spec.stages; ++slot) {
-      barriers.full(slot).init(spec.stages_scales() ? 1 + scale_waves : 1);
+      barriers.full(slot).init((uses_tma(spec) ? 1 : 0) + loading_waves(spec));
       barriers.empty(slot).init(spec.waves() * spec.suppliers());
     }
     for (int team = 0; team < teams(spec); ++team) barriers.turn(team).init(spec.waves());
@@ -84,10 +43,12 @@ struct SpecializedPipeline {
     constexpr RegisterSplit split = register_split(Parts::spec);
     if (parts.team.index == teams(Parts::spec)) {
       if constexpr (split.producer > 0) shrink_registers<split.producer>();
-      if (parts.team.wave == 0) {
+      if constexpr (!Parts::spec.all_by_tma()) {
+        produce_by_lanes(parts);
+      } else if (parts.team.wave == 0) {
         if (elect_one()) produce(parts);
       } else if constexpr (Parts::spec.stages_scales()) {
-        produce_scales(parts);
+        produce_by_lanes(parts);
       }
     } else {
       if constexpr (split.consumer > 0) grow_registers<split.consumer>();
@@ -96,6 +57,10 @@ struct SpecializedPipeline {
   }
 
  private:
+  static constexpr bool uses_tma(const Spec& spec) {
+    return spec.by_tma(Side::a) || spec.by_tma(Side::b);
+  }
+
   template <int Stages>
   struct Barriers {
     Mbarrier first;
@@ -118,37 +83,70 @@ struct SpecializedPipeline {
         ring.advance();
       });
     }
-    // Other workgroups' consumers arrive on these barriers, so this one must outlive them.
-    if constexpr (spec.suppliers() > 1) {
+    outlive_cluster<spec>(barriers, ring);
+  }
+
+  /// Other workgroups' consumers arrive on these barriers, so this one must outlive them.
+  template <Spec S>
+  GEMMLOOM_INLINE static void outlive_cluster(Barriers<S.stages> barriers, Ring<S.stages> ring) {
+    if constexpr (S.suppliers() > 1) {
       GEMMLOOM_NO_UNROLL
-      for (int slot = 0; slot < spec.stages; ++slot, ring.advance()) {
+      for (int slot = 0; slot < S.stages; ++slot, ring.advance()) {
         barriers.empty(ring.slot).wait(ring.parity ^ 1);
       }
     }
   }
 
+  /// Where these lanes copy a side, one of them drives TMA as well.
   template <class Parts>
-  GEMMLOOM_INLINE static void produce_scales(Parts& parts) {
+  GEMMLOOM_INLINE static void produce_by_lanes(Parts& parts) {
     constexpr Spec spec = Parts::spec;
+    constexpr bool copies = !spec.all_by_tma();
     constexpr int depth = scale_depth(spec);
+    // A stage is announced once this many later ones are on their way.
+    constexpr int lag = copies ? lesser(spec.stages - 2, 4) : 0;
     const Barriers<spec.stages> barriers{parts.mbarriers()};
     Ring<spec.stages> ring;
+    Ring<spec.stages> landed;
+    const auto announce = [&] {
+      if constexpr (copies) fence_async_proxy();
+      wave_sync();  // every lane has written
+      if (lane_index() == 0) barriers.full(landed.slot).arrive();
+      landed.advance();
+    };
+    if (copies && parts.team.rank == 0) parts.prefetch();
     while (const Work work = parts.next()) {
-      auto scales = parts.template seek_scales<scale_lanes>(work, parts.team.rank - wave_lanes);
+      [[maybe_unused]] auto tiles = parts.seek(work);
+      auto scales = parts.template seek_scales<loading_lanes(spec)>(
+          work, parts.team.rank - (copies ? 0 : wave_lanes));
       decltype(scales.fetch()) ahead[depth];
+      int pending = 0;
       for_each_k_tile<depth>(work, [&](int phase) {
         // In batches, since a wave that waits for one load waits for the later ones too.
         if (phase == 0) {
           GEMMLOOM_UNROLL
           for (auto& staged : ahead) staged = scales.fetch();
         }
+        const Stage stage = parts.stage(ring.slot);
         barriers.empty(ring.slot).wait(ring.parity ^ 1);
-        scales.commit(ahead[phase], parts.stage(ring.slot).a);
-        wave_sync();  // every lane has written
-        if (lane_index() == 0) barriers.full(ring.slot).arrive();
+        if constexpr (copies) {
+          if (parts.team.wave == 0 && elect_one()) tiles.copy(stage, barriers.full(ring.slot));
+          tiles.copy_by_lanes(stage);
+        }
+        scales.commit(ahead[phase], stage.a);
         ring.advance();
+        if (pending < lag) {
+          ++pending;
+        } else {
+          if constexpr (copies) wait_for_copies<lag>();
+          announce();
+        }
       });
+      if constexpr (copies) wait_for_copies<0>();
+      GEMMLOOM_NO_UNROLL
+      for (; pending > 0; --pending) announce();
     }
+    if (copies && parts.team.rank == 0) outlive_cluster<spec>(barriers, ring);
   }
 
   template <class Parts>

@@ -1,0 +1,68 @@
+// Places work in groups whose sizes are read from the device. Any values are safe: they are
+// clamped.
+#pragma once
+
+#include "gemmloom/kernel/arch/lanes.hpp"
+#include "gemmloom/kernel/arch/memory.hpp"
+#include "gemmloom/kernel/core/params.hpp"
+#include "gemmloom/kernel/core/work.hpp"
+
+namespace gemmloom::detail {
+
+GEMMLOOM_INLINE int size_of_group(const GroupParams& groups, int group, int least) {
+  int size = load<int>(groups.sizes + i64{group} * 4);
+  // Else AMD's compiler takes each lane to have its own, and so its own tile.
+  if constexpr (is_amd(this_target)) size = static_cast<int>(wave_broadcast(size));
+  return lesser(greater(size, least), groups.extent);
+}
+
+/// Numbers the tiles group by group. A workgroup's tiles rise, so it reads each size only once.
+template <Spec S>
+class RowGroups {
+  static constexpr u32 tile_rows = S.tile_rows(S.users_a()) * S.sharers(S.users_b());
+
+ public:
+  /// The tile's place in its group: down the user's rows, and across. False past the last tile.
+  GEMMLOOM_INLINE bool locate(const ExtendedParams& params, u32 tile, Work& work, Coord& place) {
+    const PartitionParams& partition = params.partition;
+    GEMMLOOM_NO_UNROLL
+    while (tile >= end_tile_) {
+      if (group_ + 1 >= params.groups.count) return false;
+      begin_ = S.grouping == Grouping::rows ? end_ : 0;
+      end_ = size_of_group(params.groups, ++group_, begin_);
+      first_tile_ = end_tile_;
+      end_tile_ += tiles_down() * (S.swap ? partition.tiles_m : partition.tiles_n);
+    }
+    const u32 top = partition.per_band.quotient(tile - first_tile_) * partition.band.value;
+    const u32 in_band = partition.per_band.remainder(tile - first_tile_);
+    const u32 height = lesser(partition.band.value, tiles_down() - top);
+    place = {static_cast<int>(top + in_band % height), static_cast<int>(in_band / height)};
+    work.group = group_;
+    work.group_begin = begin_;
+    work.group_end = end_;
+    return true;
+  }
+
+ private:
+  GEMMLOOM_INLINE u32 tiles_down() const { return ceil_div<u32>(end_ - begin_, tile_rows); }
+
+  int group_ = -1, begin_ = 0, end_ = 0;
+  u32 first_tile_ = 0, end_tile_ = 0;
+};
+
+/// The partitioner deals out the K tiles of an average group. This stretches them to the work's.
+template <Spec S>
+GEMMLOOM_INLINE void fit_to_group_depth(const ExtendedParams& params, Work& work) {
+  work.group_begin = work.group > 0 ? size_of_group(params.groups, work.group - 1, 0) : 0;
+  work.group_end = size_of_group(params.groups, work.group, work.group_begin);
+  const u32 k_tiles = ceil_div<u32>(work.group_end - work.group_begin, S.tile_k);
+  if constexpr (S.reduction == Reduction::none) {
+    work.k_end = static_cast<int>(k_tiles);
+  } else {
+    // The plan keeps these products within 32 bits.
+    work.k_begin = static_cast<int>(work.k_begin * k_tiles / params.partition.k_tiles);
+    work.k_end = static_cast<int>(work.k_end * k_tiles / params.partition.k_tiles);
+  }
+}
+
+}  // namespace gemmloom::detail
