@@ -172,19 +172,45 @@ KernelSource finishing_source(std::string name, const detail::Spec& spec, const 
   return source;
 }
 
-}  // namespace
-
-KernelSource gemm_source(const detail::Spec& spec, const KernelTree& tree, const Problem& problem) {
+/// The GEMM, as the class `kernel` of `header`.
+KernelSource pipelined_source(std::string_view header, std::string_view kernel,
+                              const detail::Spec& spec, const KernelTree& tree,
+                              const Problem& problem) {
   const PipelineEntry& pipeline = pipeline_of(spec);
   const bool users = !tree.pipeline_file.empty();
   return finishing_source(
-      fmt::format("gemmloom_gemm_{}_{}x{}x{}", users ? "user" : pipeline.name, spec.tile_m,
+      fmt::format("gemmloom_{}_{}_{}x{}x{}", header, users ? "user" : pipeline.name, spec.tile_m,
                   spec.tile_n, spec.tile_k),
       spec, problem,
-      include("gemm") + (users ? "#include \"user_pipeline.hpp\"\n"
+      include(header) + (users ? "#include \"user_pipeline.hpp\"\n"
                                : include(fmt::format("pipeline/{}", pipeline.name))),
-      fmt::format("Gemm<{}, {}>", initializer_of(spec), users ? "::UserPipeline" : pipeline.type),
+      fmt::format("{}<{}, {}>", kernel, initializer_of(spec),
+                  users ? "::UserPipeline" : pipeline.type),
       tree);
+}
+
+}  // namespace
+
+KernelSource gemm_source(const detail::Spec& spec, const KernelTree& tree, const Problem& problem) {
+  return pipelined_source("gemm", "Gemm", spec, tree, problem);
+}
+
+KernelSource list_source(const detail::Spec& spec) {
+  return pipelined_source("list", "ListedGemm", spec, {}, {});
+}
+
+KernelSource route_source(detail::Target target, DType id, bool contiguous, int threads) {
+  return make_source(
+      "gemmloom_route", target, include("route"),
+      fmt::format("Route<Unsigned<{}>, {}, {}>", element_bytes(id), contiguous, threads), {});
+}
+
+KernelSource combine_source(detail::Target target, DType value, DType weight, int in_flight) {
+  return make_source(
+      "gemmloom_combine", target, include("combine"),
+      fmt::format("Combine<Type({}), Type({}), {}>", static_cast<int>(kernel_type(value)),
+                  static_cast<int>(kernel_type(weight)), in_flight),
+      {});
 }
 
 KernelSource pack_source(const detail::Spec& spec, const detail::Coding& from,

@@ -1,4 +1,4 @@
-// The text of the kernels other than the GEMM.
+// The text of the kernels other than the GEMM of one product.
 #pragma once
 
 #include "gemmloom/kernel/core/permuting.hpp"
@@ -17,5 +17,9 @@ KernelSource quantize_source(detail::Target target, const detail::QuantizeSpec& 
                              const KernelTree& tree = {});
 KernelSource permute_source(detail::Target target, const detail::PermuteSpec& spec);
 KernelSource dequantize_source(detail::Target target, const detail::Coding& from, detail::Type to);
+/// The GEMM kernel of a listed `spec`, which finds its product in ListParams.
+KernelSource list_source(const detail::Spec& spec);
+KernelSource route_source(detail::Target target, DType id, bool contiguous, int threads);
+KernelSource combine_source(detail::Target target, DType value, DType weight, int in_flight);
 
 }  // namespace gemmloom
