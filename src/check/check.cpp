@@ -79,6 +79,8 @@ void observe(const Subject& subject, const Trial& trial, emulator::Observer& obs
   for (std::size_t i = 0; i < trial.problem.tensors.size(); ++i) {
     operands.tensors.at(i) = zeros(trial.problem.matrix_of(trial.problem.tensors[i]).span());
   }
+  if (!trial.group_sizes.empty()) operands.group_sizes = trial.group_sizes.data();
+  if (!trial.a_rows.empty()) operands.a_rows = trial.a_rows.data();
   device->with_workspace(plan.workspace_bytes(), nullptr,
                          [&](void* workspace) { plan.run(operands, nullptr, workspace); });
 }

@@ -32,6 +32,21 @@ ScaleGrid resized(ScaleGrid grid, int64_t rows, int64_t k) {
   return grid;
 }
 
+/// One image, as a line along the last axis. Its first and last positions are padding.
+Fold resized(const Fold& like, int64_t m, int64_t k) {
+  const int64_t positions = like.transposed ? k : m;
+  const int64_t channels = like.transposed ? m : k;
+  Fold fold{.axes = like.axes, .channels = channels, .transposed = like.transposed};
+  for (Fold::Axis& axis : fold.axes) axis = {.divisor = axis.divisor};
+  const int64_t divisor = fold.axes.back().divisor;
+  fold.axes.back() = {.outputs = positions,
+                      .extent = std::max<int64_t>((positions - 2) / divisor, 1),
+                      .stride = channels,
+                      .start = -1,
+                      .divisor = divisor};
+  return fold;
+}
+
 /// One dense product with the types, orders and epilogue of `like`.
 Problem resized(const Problem& like, int64_t m, int64_t n, int64_t k) {
   Problem problem = like;
@@ -40,7 +55,12 @@ Problem resized(const Problem& like, int64_t m, int64_t n, int64_t k) {
   problem.n = n;
   problem.k = k;
   const int64_t columns = problem.d_columns();
+  if (like.gathered_from > 0) problem.gathered_from = m;
   problem.a = is_4_bit(like.input) ? Layout{k, 1} : dense_like(like.matrix_a(), m, k);
+  if (like.fold.present()) {
+    problem.fold = resized(like.fold, m, k);
+    problem.a = like.fold.transposed ? Layout{1, m} : Layout{k, 1};
+  }
   problem.b = is_4_bit(like.b_input) || like.b_preshuffled ? Layout{1, k}
                                                            : dense_like(like.matrix_b(), k, n);
   problem.d = dense_like(like.matrix_d(), m, columns);
@@ -52,6 +72,14 @@ Problem resized(const Problem& like, int64_t m, int64_t n, int64_t k) {
   problem.d_scales = resized(like.d_scales, m, columns);
   for (NamedTensor& tensor : problem.tensors) tensor.layout.batch_stride = 0;
   return problem;
+}
+
+/// Gives each of `count` groups its own matrices, where the grouping has them.
+void repeat_for_groups(Problem& problem, int64_t count) {
+  problem.batch = count;
+  if (problem.grouping == Grouping::masked) problem.a.batch_stride = problem.m * problem.k;
+  if (problem.grouping != Grouping::depth) problem.b.batch_stride = problem.k * problem.n;
+  if (problem.grouping != Grouping::rows) problem.d.batch_stride = problem.m * problem.d_columns();
 }
 
 /// How many of a type's elements make a vector.
@@ -67,6 +95,8 @@ struct Shape {
   int split_k = 1;
   int stream_k = 0;
   bool ragged = true;
+  /// Whether, if there are groups, a thin one and an empty one come first.
+  bool uneven = true;
 };
 
 Trial make_trial(const Problem& like, const detail::Spec& spec, Shape shape) {
@@ -84,6 +114,7 @@ Trial make_trial(const Problem& like, const detail::Spec& spec, Shape shape) {
   int64_t n = extent(shape.tiles_n, int64_t{spec.tile_n} * spec.cluster_n, !spec.swap);
   if (spec.swap) std::swap(m, n);
   const int64_t vector = std::max(per_vector(like.input), per_vector(like.b_input));
+  if (like.fold.transposed) m = detail::ceil_div(m, vector) * vector;  // these are channels
   int64_t k = int64_t{shape.k_tiles} * spec.tile_k;
   if (shape.ragged && shape.k_tiles > 1 && spec.tile_k > vector) k -= vector;
 
@@ -91,32 +122,57 @@ Trial make_trial(const Problem& like, const detail::Spec& spec, Shape shape) {
                       .split_k = shape.split_k,
                       .stream_k = shape.stream_k,
                       .sms = shape.clusters * spec.cluster_size()};
-  return {resized(like, m, n, k), config,
-          int64_t{shape.tiles_m} * spec.cluster_m * shape.tiles_n * spec.cluster_n * shape.k_tiles};
+  const int64_t tiles = int64_t{shape.tiles_m} * spec.cluster_m * shape.tiles_n * spec.cluster_n;
+  Trial trial{.config = config, .total_k_tiles = tiles * shape.k_tiles};
+  if (like.grouping != Grouping::none) {
+    int64_t& extent_cut = like.grouping == Grouping::depth ? k : m;
+    const auto size = static_cast<std::int32_t>(extent_cut);
+    constexpr int thin = 3;
+    if (!shape.uneven) {
+      trial.group_sizes = {size};
+    } else if (like.grouping == Grouping::masked) {
+      trial.group_sizes = {std::min(thin, size), 0, size};
+    } else {
+      trial.group_sizes = {thin, thin, thin + size};
+      extent_cut += granule;  // so that the last few are in no group
+    }
+    if (shape.uneven) trial.total_k_tiles += tiles * std::max(shape.k_tiles, 2);
+  }
+  trial.problem = resized(like, m, n, k);
+  if (trial.group_sizes.size() > 1) repeat_for_groups(trial.problem, std::ssize(trial.group_sizes));
+  for (int64_t row = 0; row < trial.problem.gathered_from; ++row) {
+    trial.a_rows.push_back(static_cast<std::int32_t>(row * 6 % m));
+  }
+  return trial;
 }
 
 }  // namespace
 
 Trial single_tile(const Problem& like, const Config& config, int k_tiles) {
   const int parts = config.spec.cluster_k;
-  return make_trial(like, config.spec,
-                    {.tiles_m = 1, .tiles_n = 1, .k_tiles = k_tiles * parts, .split_k = parts});
+  return make_trial(
+      like, config.spec,
+      {.tiles_m = 1, .tiles_n = 1, .k_tiles = k_tiles * parts, .split_k = parts, .uneven = false});
 }
 
 Trial whole_tile(const Problem& like, const Config& config, int k_tiles) {
-  return make_trial(like, config.spec,
-                    {.tiles_m = 1, .tiles_n = 1, .k_tiles = k_tiles, .ragged = false});
+  return make_trial(
+      like, config.spec,
+      {.tiles_m = 1, .tiles_n = 1, .k_tiles = k_tiles, .ragged = false, .uneven = false});
 }
 
 std::vector<Trial> trials_of(const Problem& like, const Config& config, int k_tiles) {
   const detail::Spec& spec = config.spec;
   const auto trial = [&](const Shape& shape) { return make_trial(like, spec, shape); };
   switch (spec.reduction) {
-    case Reduction::cluster:
-      if (k_tiles > 0) return {single_tile(like, config, k_tiles)};
+    case Reduction::cluster: {
+      const auto one_tile = [&](int depth) {
+        return trial({.tiles_m = 1, .tiles_n = 1, .k_tiles = depth, .split_k = spec.cluster_k});
+      };
+      if (k_tiles > 0) return {one_tile(k_tiles * spec.cluster_k)};
       // In the second, one part has a K tile and the others have none.
-      return {single_tile(like, config, 0),
-              trial({.tiles_m = 1, .tiles_n = 1, .k_tiles = 1, .split_k = spec.cluster_k})};
+      return {one_tile(0), one_tile(1)};
+    }
     case Reduction::workspace: {
       // Two tiles are whole, so this takes the pipeline through every count.
       const Trial split = trial({.k_tiles = k_tiles, .clusters = 2, .split_k = 3});

@@ -1,6 +1,7 @@
 // The small products that take a kernel down each of its paths.
 #pragma once
 
+#include <cstdint>
 #include <vector>
 
 #include "problem/problem.hpp"
@@ -11,8 +12,10 @@ namespace gemmloom::check {
 struct Trial {
   Problem problem;
   Config config;
-  /// The K tiles that all workgroups multiply between them.
+  /// The K tiles that all workgroups multiply between them; with uneven groups, about that.
   std::int64_t total_k_tiles = 0;
+  /// As `Operands` has them.
+  std::vector<std::int32_t> group_sizes{}, a_rows{};
 };
 
 /// The most K tiles worth trying: two laps of the stages, and then both halves of a double step.

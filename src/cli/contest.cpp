@@ -118,6 +118,8 @@ Contest::Contest(Device& device, const Workload& workload, const std::vector<Con
       choose();
     } else if (contender.blas_choices == 0) {
       at_place("against " + contender.label, choose);
+    } else if (workload.problem.grouping != Grouping::none || workload.problem.gathered_from > 0) {
+      entry.absence = "it is given no groups or gathered rows, so it is not compared";
     } else if (is_fused(workload.problem)) {
       const Problem& problem = workload.problem;
       const bool usual =
@@ -162,7 +164,7 @@ void Contest::compile(std::span<const Contest> contests) {
 
 std::vector<Outcome> Contest::hold(const Method& method) const {
   const Problem& problem = workload_.problem;
-  const bool timed = !device_->emulated() && multiply_adds(problem) > 0;
+  const bool timed = !device_->emulated() && multiply_adds(workload_) > 0;
   const Fixture fixture(*device_, workload_, timed ? sets_for(problem, device_->chip()) : 1);
 
   std::optional<Fixture> stand_in;

@@ -7,6 +7,7 @@
 #include <limits>
 
 #include "cli/field_values.hpp"
+#include "cli/group_fields.hpp"
 #include "cli/heights.hpp"
 #include "cli/scale_fields.hpp"
 #include "cli/tensor_fields.hpp"
@@ -130,7 +131,11 @@ const std::vector<Field>& known_fields() {
         fields.end(),
         {{"gate", "--gate", "Where B has its gate and up columns: halves or interleaved"},
          {"expression", "--expression", "C++ in the activation's place, such as 'acc * gain'"},
-         {"tensors", "--tensors", "What the expression reads, such as gain:1xN,mask:MxN:bf16"}});
+         {"tensors", "--tensors", "What the expression reads, such as gain:1xN,mask:MxN:bf16"},
+         {"experts", "--experts", "How many groups, whose sizes only the device knows"},
+         {"grouping", "--grouping", "rows (default with --experts), masked or depth"},
+         {"routing", "--routing", "The groups' sizes: even (default), skewed, or such as 162/0/25"},
+         {"gather", "--gather", "D's rows come from rows picked from an A of this many"}});
     return fields;
   }();
   return all;
@@ -140,7 +145,9 @@ Workload parse_workload(const Fields& fields) {
   const std::int64_t m = extent(fields, "m");
   const std::int64_t n = extent(fields, "n");
   const std::int64_t k = extent(fields, "k");
-  const std::int64_t batch = count(fields, "batch", 1);
+  const Grouping grouping = grouping_in(fields);
+  const std::int64_t batch = batch_in(fields);
+  const std::int64_t gathered_from = count(fields, "gather", 0);
   const Formats formats = parse_formats(fields);
   const std::string layout = parse_layout(fields);
   const std::string precision = word(fields, "precision", "exact");
@@ -155,10 +162,16 @@ Workload parse_workload(const Fields& fields) {
 
   const auto matrix = [&](std::string_view name, DType dtype, std::int64_t rows,
                           std::int64_t columns, char order, std::string_view leading_name) {
-    return with_strides({.dtype = dtype, .rows = rows, .columns = columns, .batch = batch}, fields,
-                        name, order, leading_name, name == "bias" || name == broadcast);
+    const bool single = grouping == Grouping::rows
+                            ? name != "b" && name != "bias"
+                            : grouping == Grouping::depth && (name == "a" || name == "b");
+    const bool shared = name == broadcast || (name == "bias" && grouping == Grouping::none);
+    return with_strides(
+        {.dtype = dtype, .rows = rows, .columns = columns, .batch = single ? 1 : batch}, fields,
+        name, order, leading_name, shared);
   };
-  const View a = matrix("a", formats.a.dtype, m, k, layout[0], "lda");
+  const View a =
+      matrix("a", formats.a.dtype, gathered_from > 0 ? gathered_from : m, k, layout[0], "lda");
   View b = matrix("b", formats.b.dtype, k, n, layout[1], "ldb");
   const View d = matrix("d", formats.d.dtype, m, d_columns, layout[2], "ldd");
   const DType addend = Problem{.output = d.dtype}.addend_type();
@@ -174,6 +187,11 @@ Workload parse_workload(const Fields& fields) {
   if (is_on(fields, "residual")) {
     options.residual = matrix("residual", addend, m, d_columns, layout[2], "ldd");
   }
+  const auto indices = [](std::int64_t count) {
+    return ConstView{.dtype = DType::int32, .rows = 1, .columns = count, .column_stride = 1};
+  };
+  if (grouping != Grouping::none) options.groups = {grouping, indices(batch)};
+  if (gathered_from > 0) options.a_rows = indices(m);
   parse_scales(fields, a, b, d, options);
   if (options.b_preshuffled) {
     if (b.batch_stride == 0) b.batch = 1;  // its strides are ignored
@@ -182,6 +200,10 @@ Workload parse_workload(const Fields& fields) {
 
   Workload workload{describe(a, b, d, options), options.alpha, options.beta};
   workload.limits = parse_limits(fields);
+  if (grouping != Grouping::none) {
+    workload.group_sizes = parse_routing(fields, batch, grouping == Grouping::depth ? k : m,
+                                         grouping == Grouping::masked);
+  }
   workload.place({offset(fields, "a_offset"), offset(fields, "b_offset"),
                   offset(fields, "c_offset"), offset(fields, "d_offset"),
                   offset(fields, "bias_offset"), offset(fields, "residual_offset")});

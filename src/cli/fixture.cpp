@@ -56,7 +56,7 @@ Fixture::Fixture(Device& device, const Workload& workload, int sets)
   const Offsets& offsets = workload.offsets;
   const DType addend = p.addend_type();
   const std::int64_t columns = p.d_columns();
-  lay_out(Role::a, p.input, p.m, p.k, p.a, spans.a, offsets.a);
+  lay_out(Role::a, p.input, p.matrix_a().rows, p.k, p.a, spans.a, offsets.a);
   lay_out(Role::b, p.b_input, p.k, p.n, p.b, spans.b, offsets.b);
   lay_out(Role::d, p.output, p.m, columns, p.d, spans.d, offsets.d);
   if (p.reads_c) lay_out(Role::c, addend, p.m, columns, p.c, spans.c, offsets.c);
@@ -70,15 +70,15 @@ Fixture::Fixture(Device& device, const Workload& workload, int sets)
     of.layout.aligned = true;
     lay_out(role, dtype, of.rows, of.columns, of.layout, of.span());
   };
+  const auto lay_out_indices = [&](Role role, std::int64_t count) {
+    lay_out_further(role, DType::int32, {1, count, 1, element_bytes(DType::int32), {count, 1}});
+  };
   const auto lay_out_scales = [&](const ScaleGrid& grid, const ScaleRoles& roles) {
     if (grid.present()) lay_out_further(roles.values, grid.dtype, grid.matrix(p.batch));
     if (grid.has_zero_points) {
       lay_out_further(roles.zero_points, DType::int8, grid.zero_point_matrix(p.batch));
     }
-    if (grid.has_group_index) {
-      lay_out_further(roles.group_index, DType::int32,
-                      {1, p.k, 1, element_bytes(DType::int32), {p.k, 1}});
-    }
+    if (grid.has_group_index) lay_out_indices(roles.group_index, p.k);
   };
   lay_out_scales(p.a_scales, scale_roles(Role::a));
   lay_out_scales(p.b_scales, scale_roles(Role::b));
@@ -86,6 +86,8 @@ Fixture::Fixture(Device& device, const Workload& workload, int sets)
   for (std::size_t i = 0; i < p.tensors.size(); ++i) {
     lay_out_further(tensor_role(i), p.tensors[i].dtype, p.matrix_of(p.tensors[i]));
   }
+  if (p.grouping != Grouping::none) lay_out_indices(Role::group_sizes, p.batch);
+  if (p.gathered_from > 0) lay_out_indices(Role::a_rows, p.m);
   if (p.b_preshuffled) {
     const auto bytes = static_cast<std::int64_t>(preshuffled_b_bytes(device.chip(), p));
     lay_out(Role::preshuffled_b, DType::int8, 1, bytes, {bytes, 1}, bytes);
@@ -126,7 +128,9 @@ Operands Fixture::operands(int set) const {
       .residual = addend(Role::residual, workload_.residual_is_d),
       .a_scales = scales(Role::a),
       .b_scales = scales(Role::b),
-      .d_scales = view(Role::d_scales, set).data};
+      .d_scales = view(Role::d_scales, set).data,
+      .group_sizes = view(Role::group_sizes, set).data,
+      .a_rows = view(Role::a_rows, set).data};
   for (std::size_t i = 0; i < operands.tensors.size(); ++i) {
     operands.tensors[i] = view(tensor_role(i), set).data;
   }

@@ -30,6 +30,8 @@ enum class Role : std::size_t {
   b_group_index,
   d_scales,
   preshuffled_b,
+  group_sizes,
+  a_rows,
   first_tensor
 };
 

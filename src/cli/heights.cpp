@@ -6,6 +6,7 @@
 #include <optional>
 #include <utility>
 
+#include "cli/group_fields.hpp"
 #include "cli/text.hpp"
 
 namespace gemmloom::cli {
@@ -84,6 +85,9 @@ Heights parse_heights(std::string_view text, std::string_view what) {
 
 Workload workload_at(Fields fields, int64_t m) {
   fields["m"] = std::to_string(m);
+  // No kernel depends on the groups' sizes, which may not fit this M.
+  if (grouping_in(fields) != Grouping::none) fields["experts"] = std::to_string(batch_in(fields));
+  fields.erase("routing");
   return parse_workload(fields);
 }
 

@@ -51,8 +51,7 @@ void add_product(Json& record, const SheetRow& row, const std::vector<std::strin
                  {"max_sms", row.workload.limits.max_sms}});
 }
 
-void add_outcome(Json& record, const std::string& prefix, const Outcome& outcome,
-                 const Problem& problem) {
+void add_outcome(Json& record, const std::string& prefix, const Outcome& outcome, double work) {
   const auto& verdict = outcome.verdict;
   const auto& time = outcome.microseconds;
   const std::string trouble = trouble_in(outcome);
@@ -62,7 +61,7 @@ void add_outcome(Json& record, const std::string& prefix, const Outcome& outcome
   record[prefix + "relative_error"] =
       verdict && verdict->passed() ? Json(verdict->relative_error) : Json();
   record[prefix + "time_us"] = or_null(time);
-  record[prefix + "tflops"] = time ? Json(tflops(problem, *time)) : Json();
+  record[prefix + "tflops"] = time ? Json(tflops(work, *time)) : Json();
   record[prefix + "failure"] = trouble.empty() ? Json() : Json(trouble);
 }
 
@@ -84,11 +83,11 @@ Json records_of(const std::vector<Result>& results, const Device& device) {
     add_product(record, row, columns);
     record["device"] = device.name();
     record["emulated"] = device.emulated();
-    add_outcome(record, "", outcomes.front(), row.workload.problem);
+    add_outcome(record, "", outcomes.front(), multiply_adds(row.workload));
 
     const auto add_peer = [&](const Json& label, const Outcome& peer) {
       record["peer"] = label;
-      add_outcome(record, "peer_", peer, row.workload.problem);
+      add_outcome(record, "peer_", peer, multiply_adds(row.workload));
       record["speedup"] = or_null(speedup(outcomes.front(), peer));
       records.push_back(record);
     };

@@ -11,10 +11,10 @@
 namespace gemmloom::cli {
 namespace {
 
-void print_speed(const Outcome& outcome, const Problem& problem, std::string_view remark = {}) {
+void print_speed(const Outcome& outcome, double work, std::string_view remark = {}) {
   if (outcome.microseconds) {
     fmt::print("{:<10}{:.2f} us, {:.4g} TFLOPS{}\n", outcome.contender.label, *outcome.microseconds,
-               tflops(problem, *outcome.microseconds), remark);
+               tflops(work, *outcome.microseconds), remark);
   } else if (!trouble_in(outcome).empty()) {
     fmt::print("{:<10}not timed: {}\n", outcome.contender.label, trouble_in(outcome));
   }
@@ -44,13 +44,14 @@ void print_result(const Result& result, const Device& device, const std::string&
   }
   if (device.emulated()) return;
 
+  const double work = multiply_adds(result.row.workload);
   const Outcome& blas = result.outcomes.back();
   const std::optional<double> ratio = speedup(ours, blas);
   const char* type = blas.in_bf16 ? " in bf16" : "";
   print_speed(
-      ours, problem,
+      ours, work,
       ratio ? fmt::format(", {:.3f}x {}{}", *ratio, blas_for(device.chip()).name, type) : "");
-  print_speed(blas, problem, type);
+  print_speed(blas, work, type);
 }
 
 class Run final : public Command {

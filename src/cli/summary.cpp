@@ -55,7 +55,8 @@ Table table_of_rows(const std::vector<Result>& results, bool timed) {
     if (timed) {
       const auto& time = ours.microseconds;
       cells.push_back(time ? fmt::format("{:.2f}", *time) : "-");
-      cells.push_back(time ? fmt::format("{:.1f}", tflops(problem, *time)) : "-");
+      cells.push_back(
+          time ? fmt::format("{:.1f}", tflops(multiply_adds(result.row.workload), *time)) : "-");
     }
     for (const Outcome& peer : peers_of(result)) cells.push_back(standing(ours, peer));
     cells.push_back(std::to_string(ours.workspace_bytes));

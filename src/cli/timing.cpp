@@ -12,7 +12,8 @@ Side side_of(const LaunchPlan& plan, const Fixture& fixture, void* workspace) {
 }
 
 Schedule schedule_for(const Problem& problem) {
-  const bool power_bound = problem.m * problem.batch > 128 && multiply_adds(problem) >= 0x1p31;
+  const std::int64_t rows = problem.m * (problem.grouping == Grouping::rows ? 1 : problem.batch);
+  const bool power_bound = rows > 128 && problem.multiply_adds() >= 0x1p31;
   return {.turn_ms = power_bound ? 250.0 : 8.0};
 }
 

@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <numeric>
+
 #include "plan/record.hpp"
 
 namespace gemmloom::cli {
@@ -12,6 +14,10 @@ std::string format_name(DType dtype, const ScaleGrid& grid) {
   std::string name(name_of(dtype));
   if (grid.has_group_index) return name + "/indexed";
   return grid.present() ? name + '/' + block_text(grid) : name;
+}
+
+std::int64_t total_size(const Workload& workload) {
+  return std::accumulate(workload.group_sizes.begin(), workload.group_sizes.end(), std::int64_t{0});
 }
 
 }  // namespace
@@ -32,12 +38,11 @@ void Workload::place(const Offsets& starts) {
   if (problem.has_residual) problem.residual.aligned = aligned(offsets.residual, addend);
 }
 
-double multiply_adds(const Problem& problem) {
-  double product = 1;
-  for (const auto extent : {problem.m, problem.n, problem.k, problem.batch}) {
-    product *= static_cast<double>(extent);
-  }
-  return product;
+double multiply_adds(const Workload& workload) {
+  const Problem& problem = workload.problem;
+  if (problem.grouping == Grouping::none) return problem.k == 0 ? 0 : problem.multiply_adds();
+  const std::int64_t whole = problem.has_ragged_rows() ? problem.k : problem.m;
+  return static_cast<double>(whole * problem.n) * static_cast<double>(total_size(workload));
 }
 
 double operand_bytes(const Problem& problem) {
@@ -52,8 +57,10 @@ double operand_bytes(const Problem& problem) {
   return bytes;
 }
 
-double tflops(const Problem& problem, double microseconds) {
-  return 2e-6 * multiply_adds(problem) / microseconds;
+std::int64_t computed_rows(const Workload& workload, std::int64_t matrix) {
+  const Problem& problem = workload.problem;
+  if (problem.grouping == Grouping::rows) return total_size(workload);
+  return problem.grouping == Grouping::masked ? workload.group_sizes.at(matrix) : problem.m;
 }
 
 bool is_fused(const Problem& problem) {
@@ -83,7 +90,14 @@ std::string summary_of(const Problem& problem) {
   if (problem.output != problem.input || is_code(problem.output)) {
     text += " to " + format_name(problem.output, problem.d_scales);
   }
-  if (problem.batch != 1) text += fmt::format(", batch {}", problem.batch);
+  if (problem.grouping == Grouping::masked) {
+    text += fmt::format(", {} masked groups", problem.batch);
+  } else if (problem.grouping != Grouping::none) {
+    text += fmt::format(", {} groups of {}", problem.batch, name_of(problem.grouping));
+  } else if (problem.batch != 1) {
+    text += fmt::format(", batch {}", problem.batch);
+  }
+  if (problem.gathered_from > 0) text += fmt::format(", gathered from {}", problem.gathered_from);
   const ScaleGrid& a = problem.a_scales;
   const ScaleGrid& b = problem.b_scales;
   if (a.has_zero_points || b.has_zero_points) text += ", zero points";

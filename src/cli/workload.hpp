@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <string>
+#include <vector>
 
 #include "problem/problem.hpp"
 #include "select/limits.hpp"
@@ -25,15 +26,23 @@ struct Workload {
   /// Likewise for the residual.
   bool residual_is_d = false;
   Limits limits{};
+  /// The rows or the depth of each group. None reaches past the matrices.
+  std::vector<std::int32_t> group_sizes{};
 
   /// Sets the offsets, and the problem's alignments to match.
   void place(const Offsets& starts);
 };
 
-double multiply_adds(const Problem& problem);
+/// Only those in a group count.
+double multiply_adds(const Workload& workload);
 /// What the matrices span together.
 double operand_bytes(const Problem& problem);
-double tflops(const Problem& problem, double microseconds);
+inline double tflops(double multiply_adds, double microseconds) {
+  return 2e-6 * multiply_adds / microseconds;
+}
+
+/// How many rows at the top of D's `matrix` are computed.
+std::int64_t computed_rows(const Workload& workload, std::int64_t matrix);
 
 /// Whether the epilogue does more than alpha and beta ask.
 bool is_fused(const Problem& problem);

@@ -91,6 +91,8 @@ Row row_of(const Problem& problem, std::string_view config, const Limits& limits
   row.add("gate", name_of(problem.gate), problem.gate != Gate::none);
   row.add("tensors", csv_cell(tensors_text(problem)));
   row.add("expression", csv_cell(problem.expression));
+  row.add("grouping", name_of(problem.grouping), problem.grouping != Grouping::none);
+  row.add("gather", problem.gathered_from, problem.gathered_from > 0);
   return row;
 }
 
@@ -104,6 +106,7 @@ std::string block_text(const ScaleGrid& grid) {
 void record(const Problem& problem, std::string_view config, const Limits& limits) {
   const char* file = std::getenv("GEMMLOOM_RECORD");
   if (file == nullptr || *file == '\0') return;
+  if (problem.fold.present() || problem.listed) return;  // a sheet's row cannot describe these
   const Row columns = row_of(problem, config, limits);
   const std::string& header = columns.header;
   const std::string row = columns.cells + '\n';

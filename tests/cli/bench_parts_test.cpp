@@ -73,6 +73,29 @@ TEST(Fields, GiveStrides) {
   EXPECT_EQ(problem.d, (Layout{1, 2, 6, false}));
 }
 
+TEST(Fields, GiveGroupsTheirSizes) {
+  const auto sizes = [](const std::string& line) {
+    return workload_of("m=100 n=8 k=10 " + line).group_sizes;
+  };
+  EXPECT_THAT(sizes("experts=3"), ElementsAre(33, 34, 33));
+  EXPECT_THAT(sizes("experts=2 grouping=depth"), ElementsAre(5, 5));
+  EXPECT_THAT(sizes("experts=2 grouping=masked"), ElementsAre(100, 100));
+  EXPECT_THAT(sizes("experts=4 routing=skewed"), testing::UnorderedElementsAre(48, 24, 16, 12));
+  EXPECT_THAT(sizes("experts=8 routing=skewed"), testing::Contains(0));
+  EXPECT_EQ(multiply_adds(workload_of("m=100 n=8 k=10 routing=7/0/2")), 9 * 8 * 10);
+  for (const auto& [line, message] : std::vector<std::pair<std::string, std::string>>{
+           {"routing=60/41", "add up to at most 100"},
+           {"routing=101/0 grouping=masked", "each be at most 100"},
+           {"routing=1/2 experts=3", "2 sizes, for 3 experts"},
+           {"routing=zipf", "even, skewed or sizes"},
+           {"grouping=depth", "experts is missing"},
+           {"experts=2 batch=3", "give one"},
+           {"experts=70000", "the limit is 65536"}}) {
+    const std::string& given = line;
+    EXPECT_THAT([&] { sizes(given); }, ThrowsMessage<Error>(HasSubstr(message)));
+  }
+}
+
 TEST(Timing, FollowsTheSizeOfTheProduct) {
   const auto problem = [](const char* line) { return workload_of(line).problem; };
   EXPECT_EQ(schedule_for(problem("m=129 n=4096 k=4096")).turn_ms, 250);

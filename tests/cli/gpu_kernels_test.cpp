@@ -90,6 +90,25 @@ TEST(GpuKernelsOnCpu, DecodingComparisonAgreesWithTheCpuReference) {
   }
 }
 
+TEST(GpuKernelsOnCpu, ComparisonFollowsGroupsAndGatheredRows) {
+  const auto expect_agreement = [](auto kernel, const char* line) {
+    SCOPED_TRACE(line);
+    const Fixture fixture(open_device({}, true), workload_of(line));
+    prepare(fixture, Pass::exact);
+    HostProduct{}.on(fixture)(fixture.operands());
+    const plain::Comparison task = comparison_of(fixture, Pass::exact);
+    task.d.store(task.d.offset(2, 4, 1), 1e4);
+    const Tally tally = launch(kernel, task);
+    EXPECT_EQ(tally.wrong, 1);
+    EXPECT_EQ(tally.reference, cpu_workbench()->compare(task).reference);
+  };
+  const auto plain_factors = plain::compare_kernel<Format::bf16>;
+  expect_agreement(plain_factors, "m=140 n=5 k=9 routing=3/0/131");
+  expect_agreement(plain_factors, "m=9 n=5 k=9 routing=3/0/7 grouping=masked");
+  expect_agreement(plain_factors, "m=9 n=5 k=290 routing=3/0/270 grouping=depth layout=cr");
+  expect_agreement(plain::compare_kernel<Format::f32, false>, "m=9 n=5 k=9 routing=3/0/5 gather=4");
+}
+
 TEST(GpuKernelsOnCpu, FillingAndScanningAgreeWithTheCpu) {
   std::vector<plain::Word> ours(2000, plain::poison_word);
   std::vector<plain::Word> theirs = ours;

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <functional>
 #include <numbers>
+#include <numeric>
 #include <vector>
 
 #include "cli/verify/verify.hpp"
@@ -32,6 +33,9 @@ struct HostProduct {
   double activation_error = 0;
   /// Changes what the product takes to be asked of it.
   std::function<void(Problem&)> misread = [](Problem& /*problem*/) {};
+  /// The same for the groups' sizes and A's rows.
+  std::function<void(std::vector<int>& sizes, std::vector<int>& a_rows)> misroute =
+      [](std::vector<int>& /*sizes*/, std::vector<int>& /*a_rows*/) {};
   /// Called last, on D in host memory.
   std::function<void(const plain::Matrix&)> tamper = [](const plain::Matrix& /*d*/) {};
 
@@ -46,7 +50,14 @@ struct HostProduct {
       const Copy residual(fixture, operands.residual == operands.d ? Role::d : Role::residual);
       Workload workload = fixture.workload();
       misread(workload.problem);
-      compute(workload, a.matrix, b.matrix, c.matrix, bias.matrix, residual.matrix, d.matrix);
+      const Copy gathered(fixture, Role::a_rows);
+      std::vector<int> a_rows(workload.problem.m);
+      for (int i = 0; i < std::ssize(a_rows); ++i) {
+        a_rows[i] = gathered.matrix.present() ? gathered.matrix.at<int>(i) : i;
+      }
+      misroute(workload.group_sizes, a_rows);
+      compute(workload, a_rows, a.matrix, b.matrix, c.matrix, bias.matrix, residual.matrix,
+              d.matrix);
       tamper(d.matrix);
       fixture.device().copy(fixture.buffer(Role::d).data(), d.bytes.data(), d.bytes.size());
     };
@@ -85,9 +96,9 @@ struct HostProduct {
     return (step != 0 ? truncated(total, 23) : total) * distortion;
   }
 
-  void compute(const Workload& workload, const plain::Matrix& a, const plain::Matrix& b,
-               const plain::Matrix& c, const plain::Matrix& bias, const plain::Matrix& residual,
-               const plain::Matrix& d) const {
+  void compute(const Workload& workload, const std::vector<int>& a_rows, const plain::Matrix& a,
+               const plain::Matrix& b, const plain::Matrix& c, const plain::Matrix& bias,
+               const plain::Matrix& residual, const plain::Matrix& d) const {
     const Problem& problem = workload.problem;
     const auto rounded = [&](double value) {
       return problem.input == DType::f64 ? value : static_cast<float>(value);
@@ -96,8 +107,19 @@ struct HostProduct {
       const plain::Index matrix = i / d.columns / d.rows;
       const plain::Index row = i / d.columns % d.rows;
       const plain::Index column = i % d.columns;
+      const auto in_group = [&](plain::Index index) {
+        const std::vector<int>& sizes = workload.group_sizes;
+        const bool masked = problem.grouping == Grouping::masked;
+        const int start = masked ? 0 : std::accumulate(sizes.begin(), sizes.begin() + matrix, 0);
+        return index >= start && index < start + sizes[matrix];
+      };
+      if (problem.has_ragged_rows() && !in_group(row)) continue;
       const double total = sum(
-          problem, [&](plain::Index k) { return a.load(a.offset(matrix, row, k)); },
+          problem,
+          [&](plain::Index k) {
+            const bool outside = problem.grouping == Grouping::depth && !in_group(k);
+            return outside ? 0 : a.load(matrix, a_rows[row], k);
+          },
           [&](plain::Index k) { return b.load(b.offset(matrix, k, column)); });
       const double addend = problem.reads_c ? c.load(c.offset(matrix, row, column)) : 0;
       double value = rounded(rounded(rounded(workload.alpha) * total) +

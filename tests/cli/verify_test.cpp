@@ -26,6 +26,36 @@ void expect_passes(const Workload& workload, Reference reference = Reference::de
   EXPECT_EQ(verify(fixture, HostProduct{}.on(fixture), reference).failure, "");
 }
 
+TEST(Verify, PassesRightGroupsAndGatheredRows) {
+  for (const char* line : {"m=140 n=9 k=20 routing=3/0/131 bias=1 residual=1 beta=2",
+                           "m=20 n=9 k=20 experts=9 routing=skewed gather=7 layout=ccc",
+                           "m=20 n=9 k=20 grouping=masked routing=20/0/3 gather=50",
+                           "m=5 n=9 k=300 grouping=depth routing=3/0/270 beta=1 dtype=f32",
+                           "m=5 n=9 k=8 routing=0/0", "m=5 n=9 k=8 experts=0"}) {
+    SCOPED_TRACE(line);
+    Workload workload = workload_of(line);
+    expect_passes(workload);
+    workload.c_is_d = true;
+    expect_passes(workload, Reference::cpu);
+  }
+}
+
+TEST(Verify, FailsAProductThatMisreadsItsGroups) {
+  const auto with_sizes = [](const std::string& line, const std::vector<int>& wrong) {
+    const auto misroute = [&](std::vector<int>& sizes, auto& /*a_rows*/) { sizes = wrong; };
+    return failure_of("m=9 n=8 k=9 routing=3/0/4 " + line, {.misroute = misroute}, Pass::exact);
+  };
+  EXPECT_THAT(with_sizes("", {2, 1, 4}),
+              HasSubstr("of 72 elements are wrong; the first, at row 2"));
+  EXPECT_THAT(with_sizes("", {3, 0, 5}), HasSubstr("outside the rows of D's groups"));
+  EXPECT_THAT(with_sizes("grouping=masked", {3, 0, 3}), HasSubstr("row 3, column 0 of matrix 2"));
+  EXPECT_THAT(with_sizes("grouping=masked", {3, 1, 4}), HasSubstr("outside the rows"));
+  EXPECT_THAT(with_sizes("grouping=depth", {3, 0, 5}), HasSubstr("of matrix 2"));
+  const auto shift = [](auto& /*sizes*/, std::vector<int>& a_rows) { a_rows[4] ^= 1; };
+  EXPECT_THAT(failure_of("m=9 n=8 k=9 gather=4", {.misroute = shift}, Pass::exact),
+              HasSubstr("at row 4"));
+}
+
 TEST(Elements, RoundToNearestEvenWithinTheRange) {
   constexpr double infinity = std::numeric_limits<double>::infinity();
   EXPECT_EQ(plain::round_to(Format::bf16, 257), 256);

@@ -28,12 +28,14 @@ Tally for_each(Index count, Index grain, Body body) {
 }
 
 void compare_tile(const plain::Comparison& task, const plain::Place& at, Tally& tally) {
-  const Index rows = std::min<Index>(tile_edge, task.d.rows - at.row);
+  const plain::Share share = task.share_of(at.matrix);
+  const Index rows = std::min<Index>(tile_edge, share.row_end - at.row);
+  if (rows <= 0) return;
   const Index columns = std::min<Index>(tile_edge, task.b.columns - at.column);
   using Line = std::array<double, tile_edge>;
   std::vector<Line> sums(rows);
   Line b{};
-  for (Index k = 0; k < task.a.columns; ++k) {
+  for (Index k = share.first_k; k < share.k_end; ++k) {
     for (Index j = 0; j < columns; ++j) b[j] = task.b_value(at.matrix, at.column + j, k);
     for (Index i = 0; i < rows; ++i) {
       const double a = task.a_value(at.matrix, at.row + i, k);

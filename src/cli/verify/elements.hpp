@@ -20,6 +20,14 @@ struct Tolerance {
 /// In the order of gemmloom::Gate.
 enum class Pairing { none, halves, interleaved };
 
+/// In the order of gemmloom::Grouping.
+enum class Cut { none, rows, masked, depth };
+
+/// The rows and the K of one matrix's product.
+struct Share {
+  Index first_row, row_end, first_k, k_end;
+};
+
 /// A matrix that the product does not have is not present().
 struct Comparison {
   Matrix a, b, c, d;
@@ -42,17 +50,31 @@ struct Comparison {
   Matrix evaluated{};
   Index pushed_count = 0, pushed_step = 0;
 
+  /// The sizes and the rows must be in range.
+  Cut cut{};
+  Matrix group_sizes{}, a_rows{};
+
+  [[nodiscard]] Share share_of(Index matrix) const {
+    if (cut == Cut::none) return {0, d.rows, 0, a.columns};
+    const Index end = group_sizes.at<int>(matrix);
+    const Index start = cut == Cut::masked || matrix == 0 ? 0 : group_sizes.at<int>(matrix - 1);
+    if (cut != Cut::depth) return {start, end, 0, a.columns};
+    return {0, d.rows, start, end < a.columns ? end : a.columns};
+  }
+  /// Groups of rows all lie in D's one matrix.
+  [[nodiscard]] Index d_matrix(Index matrix) const { return cut == Cut::rows ? 0 : matrix; }
+
   /// Sums are counted with each gate's beside its up's.
   [[nodiscard]] int sums_per_element() const { return gate == Pairing::none ? 1 : 2; }
   [[nodiscard]] Index b_column(Index sum) const {
     return gate == Pairing::halves ? sum % 2 * d.columns + sum / 2 : sum;
   }
-  /// Whether A and B are floats, and B's columns are D's.
+  /// Whether A and B are floats, and A's rows and B's columns are D's.
   [[nodiscard]] bool has_plain_factors() const {
-    return !is_code(a.format) && !is_code(b.format) && gate == Pairing::none;
+    return !is_code(a.format) && !is_code(b.format) && gate == Pairing::none && !a_rows.present();
   }
   [[nodiscard]] double a_value(Index matrix, Index row, Index k) const {
-    return value_of(a, a_scaling, matrix, row, k);
+    return value_of(a, a_scaling, matrix, a_rows.present() ? a_rows.at<int>(row) : row, k);
   }
   [[nodiscard]] double b_value(Index matrix, Index sum, Index k) const {
     return value_of(b.transposed(), b_scaling, matrix, b_column(sum), k);
@@ -147,7 +169,7 @@ inline bool vouch_for(const Comparison& task, const Place& at, const Estimate& r
     return scale_for(task.rule, task.d.format, scales.format, x);
   };
   if (scale <= scale_at(fabs(result.value) + result.slack)) {
-    const Index line = at.matrix * scales.rows + scaling.row_block(at.row);
+    const Index line = task.d_matrix(at.matrix) * scales.rows + scaling.row_block(at.row);
     task.witnesses[line * scales.columns + scaling.k_block(at.column)] = poison_word;
   }
   return scale >= scale_at(fabs(result.value) - result.slack);
@@ -183,7 +205,7 @@ inline Tally judge(const Comparison& task, const Place& at, double sum, double u
     return {};
   const bool right = scale_fits && got >= stored(reference - result.slack) &&
                      got <= stored(reference + result.slack);
-  const Index index = (at.matrix * d.rows + at.row) * d.columns + at.column;
+  const Index index = (task.d_matrix(at.matrix) * d.rows + at.row) * d.columns + at.column;
   if (!right) return {0, 0, 0, 0, 1, index, got, scale_fits ? best : reference};
 
   const double error = fabs(got - reference);

@@ -62,7 +62,8 @@ class Evaluator {
 
 plain::Matrix dense_f32(void* first, const plain::Matrix& d, int64_t columns) {
   const int64_t pitch = Evaluator::padded(columns);
-  return {first, plain::Format::f32, d.batch, d.rows, columns, d.rows * pitch, pitch, 1};
+  const int64_t batch_stride = d.batch_stride == 0 ? 0 : d.rows * pitch;
+  return {first, plain::Format::f32, d.batch, d.rows, columns, batch_stride, pitch, 1};
 }
 
 }  // namespace
@@ -74,8 +75,9 @@ Memory evaluate_expression(const Fixture& fixture, Workbench& workbench, plain::
     pushes.insert(pushes.end(), {{1, 1}, {-1, -1}});
     if (task.gate != plain::Pairing::none) pushes.insert(pushes.end(), {{1, -1}, {-1, 1}});
   }
-  const auto elements = [](const plain::Matrix& matrix) {
-    return matrix.batch * matrix.batch_stride;
+  const int64_t matrices = fixture.workload().problem.matrix_d().batch;
+  const auto elements = [&](const plain::Matrix& matrix) {
+    return matrices * matrix.rows * matrix.row_stride;
   };
   plain::Comparison storing = task;
   storing.arguments = dense_f32(nullptr, task.d, task.b.columns);
@@ -97,7 +99,7 @@ Memory evaluate_expression(const Fixture& fixture, Workbench& workbench, plain::
     storing.push = push;
     storing.push_up = push_up;
     workbench.compare(storing);
-    for (int64_t matrix = 0; matrix < values.batch; ++matrix) {
+    for (int64_t matrix = 0; matrix < matrices; ++matrix) {
       evaluator.run(storing.arguments, values, matrix);
     }
     values.first = &values.at<float>(task.pushed_step);

@@ -68,9 +68,10 @@ struct alignas(16) Slab {
   Sum at[depth][tile_edge + 4];  // padded against bank conflicts
 };
 
-/// Copies from `operand`, which is rows x K, with zeros past its edges.
+/// Copies from `operand`, which is rows x K, with zeros past its rows and from `k_end`.
 template <Format Input, class Sum>
-void load_slab(Slab<Sum>& slab, const Matrix& operand, Index matrix, Index row0, Index k0) {
+void load_slab(Slab<Sum>& slab, const Matrix& operand, Index matrix, Index row0, Index k0,
+               Index k_end) {
   constexpr int depth = Slab<Sum>::depth;
   constexpr int count = depth * tile_edge / block_threads;
   // Neighbouring threads read neighbouring addresses.
@@ -80,7 +81,7 @@ void load_slab(Slab<Sum>& slab, const Matrix& operand, Index matrix, Index row0,
   const int row_step = along_k ? block_threads / depth : 0;
   const int k_step = along_k ? 0 : block_threads / tile_edge;
   const auto rows_left = static_cast<int>(operand.rows - row0);
-  const auto k_left = static_cast<int>(operand.columns - k0);
+  const auto k_left = static_cast<int>(k_end - k0);
   const Index first = operand.offset(matrix, row0 + row, k0 + k);
   const Index step = operand.offset(0, row_step, k_step);
 
@@ -140,22 +141,23 @@ void compare_kernel(const Comparison& task, Tally* out) {
   constexpr int run = 256;
   GEMMLOOM_SHARED(Slab<Sum>, a);
   GEMMLOOM_SHARED(Slab<Sum>, b);
-  const Matrix& d = task.d;
-  const Index depth = task.a.columns;
 
   with_tally(out, [&](Tally& tally) {
     for (Index tile = blockIdx.x; tile < tile_count(task); tile += gridDim.x) {
       const Place at = tile_at(task, tile);
+      const Share share = task.share_of(at.matrix);
+      if (at.row >= share.row_end) continue;
+      const Index depth = share.k_end;
       double totals[owned * owned] = {};
-      for (Index start = 0; start < depth; start += run) {
+      for (Index start = share.first_k; start < depth; start += run) {
         Sum sums[owned * owned] = {};
         GEMMLOOM_ROLLED
         for (Index k = start; k < start + run && k < depth; k += Slab<Sum>::depth) {
           if constexpr (PlainFactors) {
-            load_slab<Input>(a, task.a, at.matrix, at.row, k);
-            load_slab<Input>(b, task.b.transposed(), at.matrix, at.column, k);
+            load_slab<Input>(a, task.a, at.matrix, at.row, k, depth);
+            load_slab<Input>(b, task.b.transposed(), at.matrix, at.column, k, depth);
           } else {
-            decode_slab(a, d.rows, depth, at.row, k, [&](Index row, Index along) {
+            decode_slab(a, share.row_end, depth, at.row, k, [&](Index row, Index along) {
               return task.a_value(at.matrix, row, along);
             });
             decode_slab(b, task.b.columns, depth, at.column, k, [&](Index row, Index along) {
@@ -174,7 +176,7 @@ void compare_kernel(const Comparison& task, Tally* out) {
       for (int i = 0; i < owned * owned; i += step) {
         const Index row = at.row + owned_row(i / owned);
         const Index column = at.column + owned_column(i % owned);
-        if (row < d.rows && column < task.b.columns) {
+        if (row < share.row_end && column < task.b.columns) {
           tally.add(settle(task, {at.matrix, row, column / step}, totals[i], totals[i + step - 1]));
         }
       }

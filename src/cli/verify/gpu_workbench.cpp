@@ -139,6 +139,7 @@ std::vector<KernelSource> gpu_workbench_sources(const Problem& problem, const Ch
   task.a.format = format_of(problem.input);
   task.b.format = format_of(problem.b_input);
   task.gate = static_cast<plain::Pairing>(problem.gate);
+  if (problem.gathered_from > 0) task.a_rows.first = &task;  // only its presence matters
   return {compare_source(task, chip), fill_source(chip), scan_source(chip)};
 }
 

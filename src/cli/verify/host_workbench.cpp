@@ -25,15 +25,18 @@ class HostWorkbench final : public Workbench {
 
   plain::Tally compare(const plain::Comparison& given) override {
     plain::Comparison task = given;
-    std::vector<plain::Matrix*> matrices = {&task.a,    &task.b,        &task.c,        &task.d,
-                                            &task.bias, &task.residual, &task.arguments};
+    std::vector<plain::Matrix*> matrices = {&task.a,         &task.b,           &task.c,
+                                            &task.d,         &task.bias,        &task.residual,
+                                            &task.arguments, &task.group_sizes, &task.a_rows};
     for (plain::Scaling* scaling : {&task.a_scaling, &task.b_scaling, &task.d_scaling}) {
       matrices.insert(matrices.end(),
                       {&scaling->values, &scaling->zero_points, &scaling->group_index});
     }
     const Index evaluated_bytes = bytes_of(task.evaluated, task.pushed_count * task.pushed_step);
+    const plain::Matrix& scales = task.d_scaling.values;
+    const Index witnesses = (task.d_matrix(scales.batch - 1) + 1) * scales.rows * scales.columns;
     const Index witness_bytes =
-        task.witnesses == nullptr ? 0 : task.d_scaling.values.count() * Index{sizeof(plain::Word)};
+        task.witnesses == nullptr ? 0 : witnesses * Index{sizeof(plain::Word)};
     Index total = evaluated_bytes + witness_bytes;
     for (const plain::Matrix* matrix : matrices) total += bytes_of(*matrix);
     require_host_memory(static_cast<double>(total));

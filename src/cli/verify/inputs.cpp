@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 namespace gemmloom::cli {
 namespace {
@@ -66,10 +67,37 @@ double given_scale(const Workload& workload, Pass pass) {
   return std::ldexp(1.0, std::min(std::ilogb(result) - 3, most));
 }
 
+void fill_indices(const Fixture& fixture, Workbench& workbench) {
+  const Problem& problem = fixture.workload().problem;
+  std::vector<std::int32_t> sizes = fixture.workload().group_sizes;
+  if (problem.grouping != Grouping::masked) {
+    std::partial_sum(sizes.begin(), sizes.end(), sizes.begin());
+  }
+  if (!sizes.empty()) {
+    fixture.device().copy(fixture.view(Role::group_sizes).data, sizes.data(),
+                          sizes.size() * sizeof(sizes[0]));
+  }
+  fill(workbench, {matrix_of(fixture.view(Role::a_rows)), Data::indices, 7,
+                   static_cast<double>(problem.gathered_from)});
+}
+
 }  // namespace
 
 void poison_elements(const View& view, Workbench& workbench) {
   fill(workbench, {matrix_of(view), Data::poison, 0});
+}
+
+void poison_rows(const Fixture& fixture, bool computed, Workbench& workbench) {
+  const Problem& problem = fixture.workload().problem;
+  const View d = fixture.view(Role::d);
+  if (!problem.has_ragged_rows()) return computed ? poison_elements(d, workbench) : void();
+  for (std::int64_t matrix = 0; matrix < problem.matrix_d().batch; ++matrix) {
+    const std::int64_t edge = computed_rows(fixture.workload(), matrix);
+    const std::int64_t offset = matrix * d.batch_stride + (computed ? 0 : edge) * d.row_stride;
+    poison_elements({static_cast<std::byte*>(d.data) + offset * element_bytes(d.dtype), d.dtype,
+                     computed ? edge : d.rows - edge, d.columns, d.row_stride, d.column_stride},
+                    workbench);
+  }
 }
 
 double typical_sum(const Workload& workload) {
@@ -88,6 +116,7 @@ void fill_inputs(const Fixture& fixture, Pass pass, Workbench& workbench) {
     const std::span<std::byte> buffer = fixture.buffer(role);
     if (!buffer.empty()) fixture.device().fill(buffer.data(), poison, buffer.size());
   }
+  fill_indices(fixture, workbench);
   if (problem.empty()) return;
 
   fill_factor(fixture, pass, workbench, Role::a, 1);
@@ -99,7 +128,9 @@ void fill_inputs(const Fixture& fixture, Pass pass, Workbench& workbench) {
   const auto fill_addend = [&](Role role, bool is_d, Word seed) {
     const Data data = exact ? Data::integers : Data::normal;
     fill(workbench, {matrix_of(fixture.view(role)), data, is_d ? seed_of_d : seed});
-    if (is_d) fill(workbench, {matrix_of(fixture.view(Role::d)), data, seed_of_d});
+    if (!is_d) return;
+    fill(workbench, {matrix_of(fixture.view(Role::d)), data, seed_of_d});
+    poison_rows(fixture, /*computed=*/false, workbench);
   };
   if (problem.reads_c) fill_addend(Role::c, workload.c_is_d, 3);
   if (problem.has_bias) fill_addend(Role::bias, false, 4);

@@ -10,6 +10,8 @@ namespace gemmloom::cli {
 void fill_inputs(const Fixture& fixture, Pass pass, Workbench& workbench);
 /// The elements of one matrix, and nothing between them.
 void poison_elements(const View& view, Workbench& workbench);
+/// The rows of D that are in a group or, if not `computed`, the others.
+void poison_rows(const Fixture& fixture, bool computed, Workbench& workbench);
 
 /// About the root mean square of a sum of random products, and no less.
 double typical_sum(const Workload& workload);

@@ -15,11 +15,13 @@ inline Index tile_count(const Comparison& task) {
   return task.d.batch * tiles_along(task.d.rows) * tiles_along(task.b.columns);
 }
 
-/// A tile's first sum.
+/// A tile's first sum. It may lie past the rows of its group.
 inline Place tile_at(const Comparison& task, Index tile) {
   const Index down = tiles_along(task.d.rows);
   const Index across = tiles_along(task.b.columns);
-  return {tile / across / down, tile / across % down * tile_edge, tile % across * tile_edge};
+  const Index matrix = tile / across / down;
+  return {matrix, task.share_of(matrix).first_row + tile / across % down * tile_edge,
+          tile % across * tile_edge};
 }
 
 }  // namespace gemmloom::cli::plain

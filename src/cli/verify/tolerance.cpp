@@ -44,6 +44,17 @@ double summation_error(const Problem& problem) {
   return unit_of(problem) * (8 + (truncates ? k / 16 : std::sqrt(k)));
 }
 
+/// With the rows that are computed, and the K of the deepest sum.
+Workload as_computed(Workload workload) {
+  Problem& problem = workload.problem;
+  if (workload.group_sizes.empty()) return workload;
+  const std::int64_t largest = std::ranges::max(workload.group_sizes);
+  if (problem.grouping == Grouping::depth) problem.k = largest;
+  if (problem.grouping == Grouping::masked) problem.m = largest;
+  if (problem.grouping == Grouping::rows) problem.m = computed_rows(workload, 0);
+  return workload;
+}
+
 }  // namespace
 
 bool rounds_in_epilogue(const Problem& problem, Pass pass) {
@@ -54,7 +65,8 @@ bool rounds_in_epilogue(const Problem& problem, Pass pass) {
   return divides || problem.gate != Gate::none || !problem.expression.empty();
 }
 
-plain::Tolerance tolerance_for(const Workload& workload, Pass pass) {
+plain::Tolerance tolerance_for(const Workload& whole, Pass pass) {
+  const Workload workload = as_computed(whole);
   const Problem& problem = workload.problem;
   const double scaling_error = (is_quantised(problem) ? 8 : 4) * unit_of(problem);
   const bool smooth = has_smooth_activation(problem);

@@ -9,6 +9,6 @@ namespace gemmloom::cli {
 /// Whether there is a gate, an expression, or a division by a scale that is no power of two.
 bool rounds_in_epilogue(const Problem& problem, Pass pass);
 
-plain::Tolerance tolerance_for(const Workload& workload, Pass pass);
+plain::Tolerance tolerance_for(const Workload& whole, Pass pass);
 
 }  // namespace gemmloom::cli

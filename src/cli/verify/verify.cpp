@@ -41,6 +41,30 @@ std::ptrdiff_t lead_of(const Fixture& fixture, Role role) {
   return static_cast<std::byte*>(fixture.view(role).data) - fixture.buffer(role).data();
 }
 
+/// D or its scales, of which groups of rows share one matrix.
+plain::Matrix as_stored(plain::Matrix matrix) {
+  if (matrix.batch_stride == 0) matrix.batch = std::min<Index>(matrix.batch, 1);
+  return matrix;
+}
+
+/// A block with a row in no group needs no witness.
+Memory make_witnesses(const Fixture& fixture, const plain::Scaling& scaling) {
+  const Workload& workload = fixture.workload();
+  const plain::Matrix scales = as_stored(scaling.values);
+  std::vector<plain::Word> words(scales.count());
+  for (Index matrix = 0; matrix < scales.batch; ++matrix) {
+    const Index edge = computed_rows(workload, matrix);
+    if (edge == workload.problem.m) continue;
+    const auto first = words.begin() + matrix * scales.rows * scales.columns;
+    std::fill(first + scaling.row_block(edge) * scales.columns,
+              first + scales.rows * scales.columns, plain::poison_word);
+  }
+  const std::size_t bytes = words.size() * sizeof(plain::Word);
+  Memory memory = fixture.device().allocate(bytes);
+  fixture.device().copy(memory.get(), words.data(), bytes);
+  return memory;
+}
+
 std::string fault_in(const plain::Tally& tally, const plain::Matrix& d, Pass pass) {
   if (tally.wrong != 0) {
     const Index line = tally.index / d.columns;
@@ -59,7 +83,7 @@ std::string fault_in(const plain::Tally& tally, const plain::Matrix& d, Pass pas
 /// Each of D's scales must be as small as its block's largest element allows.
 std::string unwitnessed_scales(const plain::Comparison& task, Workbench& workbench) {
   if (task.witnesses == nullptr) return {};
-  const plain::Matrix& scales = task.d_scaling.values;
+  const plain::Matrix scales = as_stored(task.d_scaling.values);
   const plain::Tally tally = workbench.scan({task.witnesses, scales.count()});
   if (tally.wrong == 0) return {};
   const Index line = tally.index / scales.columns;
@@ -74,7 +98,11 @@ std::string stray_writes(const Fixture& fixture, Role role, std::string_view nam
   constexpr auto word = static_cast<Index>(sizeof(plain::Word));
   const std::span<std::byte> buffer = fixture.buffer(role);
   if (buffer.empty()) return {};
-  poison_elements(fixture.view(role), workbench);
+  if (is_code(fixture.workload().problem.output)) {
+    poison_elements(fixture.view(role), workbench);  // rows in no group are unspecified
+  } else {
+    poison_rows(fixture, /*computed=*/true, workbench);
+  }
   const plain::Tally tally = workbench.scan({reinterpret_cast<const plain::Word*>(buffer.data()),
                                              static_cast<Index>(buffer.size()) / word});
   if (tally.wrong == 0) return {};
@@ -114,7 +142,10 @@ plain::Comparison comparison_of(const Fixture& fixture, Pass pass) {
           .d_scaling = {.values = matrix_of(fixture.view(Role::d_scales)),
                         .block_rows = problem.d_scales.block_rows,
                         .block_k = problem.d_scales.block_k},
-          .rule = static_cast<plain::Rule>(problem.d_scale_rule)};
+          .rule = static_cast<plain::Rule>(problem.d_scale_rule),
+          .cut = static_cast<plain::Cut>(problem.grouping),
+          .group_sizes = matrix_of(fixture.view(Role::group_sizes)),
+          .a_rows = matrix_of(fixture.view(Role::a_rows))};
 }
 
 void prepare(const Fixture& fixture, Pass pass) {
@@ -140,15 +171,14 @@ Verdict verify_pass(const Fixture& fixture, const Multiply& multiply, Pass pass,
                                : evaluate_expression(fixture, *workbench, task);
   Memory witnesses;
   if (problem.d_scales.present() && problem.d_scale_rule != ScaleRule::given && !problem.empty()) {
-    const std::size_t bytes = task.d_scaling.values.count() * sizeof(plain::Word);
-    witnesses = device.allocate(bytes);
-    device.fill(witnesses.get(), 0, bytes);
+    witnesses = make_witnesses(fixture, task.d_scaling);
     task.witnesses = reinterpret_cast<plain::Word*>(witnesses.get());
   }
   const plain::Tally tally = workbench->compare(task);
-  std::string fault = fault_in(tally, task.d, pass);
+  std::string fault = fault_in(tally, as_stored(task.d), pass);
   if (fault.empty()) fault = unwitnessed_scales(task, *workbench);
-  if (fault.empty()) fault = stray_writes(fixture, Role::d, "D's elements", *workbench);
+  const char* elements = problem.has_ragged_rows() ? "the rows of D's groups" : "D's elements";
+  if (fault.empty()) fault = stray_writes(fixture, Role::d, elements, *workbench);
   if (fault.empty()) fault = stray_writes(fixture, Role::d_scales, "D's scales", *workbench);
   if (!fault.empty()) {
     return {
