@@ -156,32 +156,24 @@ class Launches {
     problem.listed = true;
     const Partition partition(problem, sequence_.device().chip(), kernel_.config);
     if (needs_copy(problem, spec, Side::a) || needs_copy(problem, spec, Side::b) ||
-        (spec.buffer_loads && !suits_buffer_loads(problem, spec)) ||
         partition.tiles > most_workgroups) {
       return false;
     }
     if (count_ == ListParams::capacity || workgroups_ + partition.tiles > most_workgroups) flush();
 
-    detail::ExtendedParams own{};
-    const auto pitch = [&](Side side) {
-      const OperandPlan operand(problem, spec, side, false);
-      operand.bind(own, sequence_.device(), operand.original(product.operands), product.operands);
-      const detail::MatrixView& view = (side == Side::a ? own.a : own.b).view;
-      return static_cast<u32>(spec.major(side) == detail::Major::k ? view.row_stride
-                                                                   : view.column_stride);
+    const auto pitch = [](const Matrix& matrix) {
+      return static_cast<u32>(matrix.by_lines().layout.row_stride * matrix.element_bytes);
     };
-    const u32 a_pitch = pitch(Side::a);
-    const u32 b_pitch = pitch(Side::b);
-    const detail::MatrixView d = view_of(problem.matrix_d().by_lines(), product.operands.d);
-    params_.entries[count_] = {own.a.view.first,
-                               own.b.view.first,
-                               d.first,
-                               a_pitch,
-                               b_pitch,
-                               static_cast<u32>(d.row_stride),
-                               own.a.rows,
-                               own.b.rows,
-                               own.a.k,
+    const Operands& operands = product.operands;
+    params_.entries[count_] = {global(spec.swap ? operands.b : operands.a),
+                               global(spec.swap ? operands.a : operands.b),
+                               global(operands.d),
+                               pitch(kernel_operand(problem, spec.swap, Side::a)),
+                               pitch(kernel_operand(problem, spec.swap, Side::b)),
+                               pitch(problem.matrix_d()),
+                               static_cast<int>(partition.rows),
+                               static_cast<int>(partition.columns),
+                               static_cast<int>(problem.k),
                                workgroups_,
                                detail::FastDivisor::of(static_cast<u32>(partition.tiles_m))};
     workgroups_ += static_cast<u32>(partition.tiles);
