@@ -41,7 +41,7 @@ Matrix in_workspace(const Matrix& matrix, int element_bytes) {
   const auto pitch =
       detail::round_up<int64_t>(matrix.columns, detail::vector_bytes / element_bytes);
   return {matrix.rows, matrix.columns, matrix.batch, element_bytes,
-          Layout{pitch, 1, matrix.rows * pitch, true}};
+          Layout{pitch, 1, matrix.batch > 1 ? matrix.rows * pitch : 0, true}};
 }
 
 /// Everything about a plan but its kernels.

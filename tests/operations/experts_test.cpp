@@ -341,6 +341,20 @@ TEST(WideMoe, TakesOddSizesAndStridesWithNoGateOnFewSms) {
                 .activation = [](double sum, double /*same*/) { return std::max(sum, 0.0); }});
 }
 
+TEST(WideMoe, KeepsATokensBitsWhateverTheOthersAre) {
+  const Layer layer(
+      h100(),
+      {.tokens = 150,
+       .options = {.activation = Activation::silu, .batch_invariant = true, .gate = Gate::halves}});
+  const std::vector<double> together = layer.expect_right(layer.call());
+  // The other rows of y keep their values.
+  const BoundCall few = layer.call([](Layer::Arguments& all) {
+    all.x.rows = all.routing.ids.rows = all.routing.weights.rows = all.y.rows = 3;
+    h100().fill(all.y.data, 0xff, all.y.rows * all.y.columns * element_bytes(all.y.dtype));
+  });
+  EXPECT_EQ(layer.expect_right(few), together);
+}
+
 TEST(Moe, NamesWhatIsWrong) {
   using Arguments = Layer::Arguments;
   const Layer layer(h100(), {});
