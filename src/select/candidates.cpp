@@ -144,7 +144,8 @@ class Enumerator {
           spec.alternate = alternate;
           const bool one_wave = problem.m * problem.n * problem.batch <=
                                 int64_t{spec.tile_m} * spec.tile_n * chip.sms;
-          if (alternate && !request.alternate && one_wave) return;  // no second tile to overlap
+          // A workgroup then has no second tile to overlap.
+          if (alternate && !request.alternate && (one_wave || spec.listed)) return;
           if (!alternate || waves[0] == 4) return clusters(spec);
           refused("alternating consumers need waves=4x1");
         });

@@ -443,7 +443,9 @@ void expect_no_stack(const Chip& chip) {
       describe({nullptr, DType::bf16, 256, 512, 512, 1}, {nullptr, DType::bf16, 512, 256, 1, 512},
                {nullptr, DType::bf16, 256, 256, 256, 1, 32, 65536}, {});
   problem.listed = true;
-  expect_clean_code(list_source(choose_config(problem, chip).spec), chip);
+  const detail::Spec spec = choose_config(problem, chip).spec;
+  EXPECT_FALSE(spec.alternate) << "a second consumer would have no tile";
+  expect_clean_code(list_source(spec), chip);
 }
 
 TEST(WideExpertKernels, HaveNoStackOnHopper) {
@@ -529,11 +531,11 @@ TEST(WideList, LeavesOutWhatNeedsACopyOrASplit) {
   EXPECT_EQ(List(h100()).add(16, 16, 64).add(24, 8, 32).expect_right({.max_sms = 1}), 2);
 }
 
-TEST(WideList, RunsOnOtherChipsWithItsOptions) {
-  for (const char* chip : {"a100", "mi300x", "rx9070xt"}) {
+TEST(WideList, KeepsItsOptionsOnEachKindOfChip) {
+  for (const char* chip : {"h100", "mi300x", "rx9070xt"}) {
     List list(open_device(chip));
     list.add(72, 40, 72, "rrc").add(8, 136, 16, "rrc").add(132, 8, 40, "rrc");
-    const char* config = chip[0] == 'm' ? "swap=1" : "swap=0";
+    const char* config = chip[0] == 'h' ? "swap=1,tile=128x64x64,waves=8x1" : "swap=0";
     EXPECT_EQ(list.expect_right({.alpha = 0.5, .activation = Activation::relu, .config = config}),
               0);
   }
