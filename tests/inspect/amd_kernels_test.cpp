@@ -84,6 +84,14 @@ TEST_F(AmdAudit, ExpectsNoBarriersOfALoneWave) {
   expect_clean({{"mi300x", "pipeline=compute,tile=16x16x32,waves=1x1,store=staged"}});
 }
 
+TEST_F(AmdAudit, GroupedAndGatheredKernelsPass) {
+  const cli::Fields grouped{{"dtype", "f16"}, {"m", "300"}, {"n", "256"}, {"experts", "4"}};
+  expect_clean({{"rx7900xtx", "split_k=2", grouped},
+                {"rx9070xt", "split_k=2", grouped},
+                {"mi300x", small, {{"experts", "4"}, {"gather", "100"}}},
+                {"mi355x", small, {{"experts", "4"}, {"grouping", "depth"}, {"layout", "cr"}}}});
+}
+
 /// A kernel's listing, to be damaged an instruction at a time.
 class Mutant {
  public:
