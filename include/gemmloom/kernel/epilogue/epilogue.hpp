@@ -64,6 +64,10 @@ class Epilogue {
   static constexpr int boxes = strips * full_patches;
   static constexpr bool defers = defers_stores(S);
   static constexpr bool ragged = S.ragged(S.users_a());
+  // TMA would clip a deferred patch. But with no branch between patches, ptxas starts all their
+  // loads at once, and spills.
+  static constexpr bool skips_outside =
+      !defers || ragged || S.reads_c || S.has_residual || S.fusion.expression;
   // As many loads of C in flight as the registers beside the sums allow.
   static constexpr bool roomy = S.sums_per_lane() * S.sum_bytes() <= (S.waves() > 8 ? 256 : 512);
   using Finisher = Finish<S, roomy ? 32 : 8>;
@@ -120,7 +124,7 @@ class Epilogue {
       const u32 along = deferred_.sent++ - strip * full_patches;
       const Coord corner = deferred_.corner + Coord{static_cast<int>(strip * Wgmma::m),
                                                     static_cast<int>(along * full_width)};
-      if (suits_tma(corner) && elect_one()) {
+      if ((!skips_outside || inside(corner)) && suits_tma(corner) && elect_one()) {
         send(buffer_of(strip, along), deferred_.group, corner);
         commit_tensor_stores();
       }
@@ -199,7 +203,7 @@ class Epilogue {
     using Layout = typename Sums::Layout;
     constexpr int count = patch_rows * Width / wave_lanes;
     corner.column += in_wave.column;
-    if ((!defers || ragged) && !inside(corner)) return;  // TMA clips what is deferred
+    if (skips_outside && !inside(corner)) return;
 
     const Coord first = corner + Layout::of_lane(lane_index());
     const Sum<S.output>* sums = strip + in_wave.column * patch_rows / wave_lanes;

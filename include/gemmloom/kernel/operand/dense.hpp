@@ -28,7 +28,7 @@ constexpr const char* why_not_lane_cursor(const Spec& spec, Side side) {
     return "a line of the tile is shorter than a vector";
   if (spec.buffer_loads && spec.fusion.gated) return "buffer loads cannot follow a gate's halves";
   if (spec.sharers(side) > 1)
-    return "only loads by TMA, in the specialized pipeline, can be shared in a cluster";
+    return "only the specialized pipeline's loads by TMA can be shared in a cluster";
   return nullptr;
 }
 
