@@ -118,6 +118,8 @@ Trial make_trial(const Problem& like, const detail::Spec& spec, Shape shape) {
   int64_t k = int64_t{shape.k_tiles} * spec.tile_k;
   if (shape.ragged && shape.k_tiles > 1 && spec.tile_k > vector) k -= vector;
 
+  // Such a cluster takes one tile, and groups add tiles.
+  if (spec.cluster_k > 1 && like.grouping != Grouping::none) shape.clusters = 0;
   const Config config{.spec = spec,
                       .split_k = shape.split_k,
                       .stream_k = shape.stream_k,

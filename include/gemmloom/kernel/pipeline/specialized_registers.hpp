@@ -32,7 +32,8 @@ constexpr int even_share(const Spec& spec) {
 constexpr RegisterSplit register_split(const Spec& spec) {
   const int sums = group_block_registers(spec);
   const int groups = consumer_groups(spec);
-  if (groups == 1 || sums <= (groups == 2 ? 112 : 72)) return {};
+  const int with_even_share = groups == 3 ? 72 : spec.has_addends() && spec.all_by_tma() ? 88 : 112;
+  if (groups == 1 || sums <= with_even_share) return {};
   int consumer = 0;
   if (!spec.all_by_tma()) {
     consumer = lesser(round_up(sums + 56, 8), groups == 2 ? 224 : 152);
