@@ -5,12 +5,12 @@ Codes are drawn and decoded by PyTorch, so that the reference owes nothing to ge
 
 import csv
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
+from pairing import LOOSE, ROUNDED_ONCE, Case, Side
 from torch import Tensor
 from torch.nn import functional
 
@@ -23,33 +23,12 @@ LLAMA_3_70B = {
     "llama3_70b_down": (8192, 28672),
 }
 E2M1 = [0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0]
-# Limits on the norm of the error over that of the reference. Rounding to bfloat16 gives half of the
-# first. The second allows for sums of 14 bits, or for several roundings.
-ROUNDED_ONCE, LOOSE = 3.4e-3, 1e-2
 
 
-class Row(NamedTuple):
-    group: str
-    name: str
+class Shape(NamedTuple):
     m: int
     n: int
     k: int
-
-
-@dataclass
-class Side:
-    call: Callable[..., Tensor]
-    operands: tuple[Any, ...]
-    nbytes: int  # of the operands
-    limit: float = ROUNDED_ONCE
-    values: Callable[[Tensor], Tensor] = Tensor.float  # makes a result comparable, and is not timed
-
-
-@dataclass
-class Case:
-    ours: Side
-    peer: Side
-    reference: Callable[[], Tensor]
 
 
 def spread(scale: Tensor, shape: torch.Size, block: tuple[int | None, int | None]) -> Tensor:
@@ -79,7 +58,7 @@ def eight_bit(rows: int, k: int, format: str, block: Any, device: str) -> gemmlo
     return gemmloom.Quantized(data, scale, format=format, block=block)
 
 
-def fp8(recipe: str, fast: bool, row: Row, device: str, config: str | None) -> Case:
+def fp8(recipe: str, fast: bool, row: Shape, device: str, config: str | None) -> Case:
     kinds = functional.ScalingType
     x_block, x_kind, w_block, w_kind = {
         "block": ((1, 128), kinds.BlockWise1x128, (128, 128), kinds.BlockWise128x128),
@@ -105,7 +84,7 @@ def fp8(recipe: str, fast: bool, row: Row, device: str, config: str | None) -> C
     )
 
 
-def int8(row: Row, device: str, config: str | None) -> Case:
+def int8(row: Shape, device: str, config: str | None) -> Case:
     """Ours also scales its sums and writes bfloat16. The peer writes them as int32."""
     x, w = (eight_bit(rows, row.k, "int8", (1, None), device) for rows in (row.m, row.n))
     nbytes = (row.m + row.n) * row.k
@@ -121,7 +100,7 @@ def int8(row: Row, device: str, config: str | None) -> Case:
     )
 
 
-def four_bit(format: str, row: Row, device: str, config: str | None) -> Case:
+def four_bit(format: str, row: Shape, device: str, config: str | None) -> Case:
     x = torch.randn(row.m, row.k, device=device, dtype=torch.bfloat16)
     data = torch.randint(256, (row.n, row.k // 2), device=device, dtype=torch.uint8)
     group = 128 if format == "int4" else 32
@@ -144,7 +123,7 @@ def four_bit(format: str, row: Row, device: str, config: str | None) -> Case:
     )
 
 
-def swiglu(row: Row, device: str, config: str | None) -> Case:
+def swiglu(row: Shape, device: str, config: str | None) -> Case:
     x = torch.randn(row.m, row.k, device=device, dtype=torch.bfloat16)
     weight = torch.randn(row.n, row.k, device=device, dtype=torch.bfloat16) * row.k**-0.5
 
@@ -162,7 +141,7 @@ def swiglu(row: Row, device: str, config: str | None) -> Case:
 
 
 class Group(NamedTuple):
-    make: Callable[[Row, str, str | None], Case]
+    make: Callable[[Shape, str, str | None], Case]
     shapes: list[tuple[str, int, int, int]]
     goal: float  # for the geometric mean of the peer's time over ours
 
@@ -191,23 +170,3 @@ GROUPS = {
     "mxfp4_prefill": Group(partial(four_bit, "mxfp4"), llama(4096), 0.85),
     "swiglu": Group(swiglu, [("llama3_8b_gate_up", 2048, 28672, 4096)], 1.25),
 }
-
-
-def verify(who: str, side: Side, result: Tensor, reference: Tensor) -> None:
-    """By norm, and element by element. A NaN fails."""
-    error = (side.values(result) - reference).abs()
-    by_norm = (error.norm() / reference.norm()).item()
-    typical = reference.square().mean().sqrt()
-    wrong = int((~(error <= 10 * side.limit * (reference.abs() + typical))).sum())
-    if wrong or not by_norm <= side.limit:
-        raise ArithmeticError(f"{who} is wrong: {wrong} elements, and {by_norm:.1e} by norm")
-
-
-def verified(row: Row, device: str, config: str | None) -> tuple[Case, Tensor]:
-    """The case and its reference, once both sides have matched that."""
-    torch.manual_seed(0)
-    case = GROUPS[row.group].make(row, device, config)
-    reference = case.reference()
-    for who, side in (("gemmloom", case.ours), ("the peer", case.peer)):
-        verify(who, side, side.call(*side.operands), reference)
-    return case, reference

@@ -4,8 +4,9 @@ import sys
 from typing import Any
 
 from gemmloom import _native
-from gemmloom._calls import Call, Coding, shape_of
+from gemmloom._calls import Arguments, Call, Coding, Operation, Result, shape_of
 from gemmloom._formats import FORMATS
+from gemmloom._shapes import check_out_shape
 
 
 class Arrays:
@@ -42,6 +43,37 @@ class Arrays:
         data, scale = self.empty_codes(call.a, shape, call.d_coding)
         _native.product(self, call._replace(out=data, d_coding=Coding(scale, *call.d_coding[1:])))
         return [data, scale]
+
+    def operate(self, operation: Operation, call: Arguments, out: Any = None) -> list[Any]:
+        """Returns the results or, for a quantised one, its data and its scales."""
+        if out is None:
+            results = self.empty_results(operation, call)
+        else:
+            check_out_shape(out, operation.describe(self, call)[0].shape)
+            results = [out]
+        call = {**call, "out": results if "factors" in operation.arrays.values() else results[0]}
+        if call.get("out_coding") is not None:
+            call["out_coding"] = Coding(results[1], *call["out_coding"][1:])
+        getattr(_native, operation.name)(self, call)
+        return results
+
+    def empty_results(self, operation: Operation, call: Arguments) -> list[Any]:
+        results = operation.describe(self, call)
+        like = operation.inputs(call)[0][1]
+        if call.get("out_coding") is not None:
+            return self.empty_codes(like, tuple(results[0].shape), call["out_coding"])
+        return [self.empty_result(like, result) for result in results]
+
+    def empty_result(self, like: Any, result: Result) -> Any:
+        shape = tuple(result.shape)
+        if not result.channels_last:
+            return self.empty(like, shape, result.dtype)
+        memory = self.empty(like, (shape[0], *shape[2:], shape[1]), result.dtype)
+        return self.library(like).moveaxis(memory, -1, 1)
+
+    def strides(self, array: Any) -> tuple[int, ...] | None:
+        """In any unit, or None if the framework hides them."""
+        return getattr(array, "strides", None)
 
     def quantize(self, x: Any, coding: Coding, rule: str, scale_dtype: str) -> Any:
         """Returns the data and, unless `coding` has them, the scales."""
@@ -149,6 +181,10 @@ class JaxArrays(Arrays):
     def fused(self, call: Call) -> Any:
         self._check(call.out, *call.inputs())
         return super().fused(call)
+
+    def operate(self, operation: Operation, call: Arguments, out: Any = None) -> list[Any]:
+        self._check(out, *[array for _, array in operation.inputs(call)])
+        return super().operate(operation, call)
 
     def quantize(self, x: Any, *rest: Any) -> Any:
         self._check(None, x)

@@ -1,6 +1,6 @@
-"""What a fused or quantised call hands to the native module, which reads the fields by place."""
+"""What a call that is more than a plain product hands to the native module."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from gemmloom._formats import FORMATS, block_count
@@ -45,6 +45,8 @@ def shape_of(data: Any, coding: Coding | None) -> tuple[int, ...]:
 
 
 class Call(NamedTuple):
+    """A fused or quantised product. The native module reads the fields by place."""
+
     a: Any
     b: Any
     c: Any
@@ -75,3 +77,40 @@ class Call(NamedTuple):
             if coding is not None:
                 arrays += coding[:3]
         return [self.a, self.b, *[array for array in arrays if array is not None]]
+
+
+Arguments = dict[str, Any]
+
+
+class Result(NamedTuple):
+    shape: Sequence[int]
+    dtype: str
+    channels_last: bool = False
+
+
+class Operation(NamedTuple):
+    """One that is built on products. Its calls are Arguments, with every key that is named here."""
+
+    name: str  # of its native function, and of its torch operator
+    # What each array is. The first decides the device.
+    #   factor, factors: floats that are multiplied, or the data that `<name>_coding` describes
+    #   input, addend: None, or floats of the factors' type and of the result's
+    #   tensor, tensors: any other; the first may be None
+    #   coding: None, or a Coding
+    arrays: dict[str, str]
+    options: dict[str, str]  # each with its type in a torch schema
+    describe: Callable[[Any, Arguments], list[Result]]  # checks a call, given its Arrays
+
+    def inputs(self, call: Arguments) -> list[tuple[str, Any]]:
+        """Each array that the call has, with its name."""
+        named: list[tuple[str, Any]] = []
+        for name, part in self.arrays.items():
+            value = call[name]
+            if part in ("factors", "tensors"):
+                named += [(f"{name}[{i}]", array) for i, array in enumerate(value)]
+            elif part == "coding" and value is not None:
+                parts = zip(Coding._fields[:3], value[:3], strict=True)
+                named += [pair for pair in parts if pair[1] is not None]
+            elif part == "factor" or value is not None:
+                named.append((name, value))
+        return named

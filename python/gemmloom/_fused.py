@@ -1,5 +1,6 @@
 """Turns a product that has more than its plain arguments into a Call."""
 
+from collections.abc import Callable
 from typing import Any
 
 from gemmloom._arrays import Arrays, kind_of
@@ -10,7 +11,8 @@ from gemmloom._formats import MX_BLOCK, Format, check_word, format_of
 from gemmloom._quantized import Quantized, check_dtype, trusted
 
 ACTIVATIONS = ("relu", "gelu", "gelu_tanh", "silu")
-OUT_FORMATS = ("fp8_e4m3", "fp8_e5m2", "fp8_e4m3_fnuz", "fp8_e5m2_fnuz", "mxfp8")
+FP8_FORMATS = ("fp8_e4m3", "fp8_e5m2", "fp8_e4m3_fnuz", "fp8_e5m2_fnuz")
+OUT_FORMATS = (*FP8_FORMATS, "mxfp8")
 
 
 def fused(
@@ -29,8 +31,12 @@ def fused(
     gate: str | None = None,
     input_format: str | None = None,
     out_format: str | None = None,
+    run: Callable[[Arrays, Call], Any] | None = None,
 ) -> Any:
-    """`options` are precision, config, batch_invariant and max_sms."""
+    """`options` are precision, config, batch_invariant and max_sms.
+
+    `run` takes the place of Arrays.fused, and the caller then checks the factors' dimensions.
+    """
     if input_format is not None and out_format is None and len(getattr(a, "shape", ())) == 1:
         row = fused(
             a[None], b, c, None if out is None else out[None], out_dtype, alpha, beta, linear,
@@ -49,15 +55,7 @@ def fused(
     kind = kind_of(a)
     if gate is not None:
         check_word(gate, "gate", GATES)
-    expression = None
-    names: tuple[str, ...] = ()
-    tensors: tuple[Any, ...] = ()
-    if type(activation) is Epilogue:
-        expression, names = activation._expression, activation._names
-        tensors = tuple([_as_array(kind, a, tensor) for tensor in activation._tensors])
-        activation = None
-    elif activation is not None and (type(activation) is not str or activation not in ACTIVATIONS):
-        check_word(activation, "activation, unless it is an Epilogue,", ACTIVATIONS)
+    activation, expression, names, tensors = read_activation(activation, kind, a)
 
     d_coding, rule = None, "ratio"
     if out_format is not None:
@@ -66,7 +64,7 @@ def fused(
             raise ValueError("out_format makes a new Quantized, so there is no out or out_dtype")
         if len(getattr(a, "shape", ())) < 2:
             raise ValueError("with out_format, x must be an array of at least 2 dimensions")
-        if not hasattr(b, "shape") or len(shape_of(b, b_coding)) != 2:
+        if run is None and (not hasattr(b, "shape") or len(shape_of(b, b_coding)) != 2):
             raise ValueError("weight must be an array of 2 dimensions")
         format = format_of(out_format)
         d_coding = Coding(None, None, None, out_format, 1, _group(format, b_coding))
@@ -94,21 +92,38 @@ def fused(
         found = kind.dtype_name(a.dtype) if a_coding is None else code_type(a_coding.format)
         if a_coding is None and out is None:
             found = kind.narrowed(a, found)
-        if (found, gate) != shuffled_for:
-            raise ValueError(
-                f"the weight was preshuffled for {shuffled_for[0]} activations and "
-                f"gate={shuffled_for[1]!r}, but this call has {found} and gate={gate!r}"
-            )
+        check_shuffled_for(shuffled_for, "the weight", found, gate)
 
-    result = kind.fused(
-        Call(
-            a, b, c, out, dtype, alpha, beta, linear, *options, bias, residual, activation, gate,
-            expression, names, tensors, a_coding, b_coding, d_coding, rule,
-        )
+    call = Call(
+        a, b, c, out, dtype, alpha, beta, linear, *options, bias, residual, activation, gate,
+        expression, names, tensors, a_coding, b_coding, d_coding, rule,
     )  # fmt: skip
+    result = kind.fused(call) if run is None else run(kind, call)
     if d_coding is not None:
         return trusted(result[0], Coding(result[1], *d_coding[1:]))
     return result
+
+
+def read_activation(
+    activation: Any, kind: Arrays, like: Any
+) -> tuple[str | None, str | None, tuple[str, ...], tuple[Any, ...]]:
+    """Returns its name, or else its expression with the names and the tensors that this sees."""
+    if type(activation) is Epilogue:
+        tensors = tuple([_as_array(kind, like, tensor) for tensor in activation._tensors])
+        return None, activation._expression, activation._names, tensors
+    if activation is not None and (type(activation) is not str or activation not in ACTIVATIONS):
+        check_word(activation, "activation, unless it is an Epilogue,", ACTIVATIONS)
+    return activation, None, (), ()
+
+
+def check_shuffled_for(
+    shuffled_for: tuple[str, str | None], name: str, found: str, gate: str | None
+) -> None:
+    if (found, gate) != shuffled_for:
+        raise ValueError(
+            f"{name} was preshuffled for {shuffled_for[0]} activations and "
+            f"gate={shuffled_for[1]!r}, but this call has {found} and gate={gate!r}"
+        )
 
 
 def _as_array(kind: Arrays, like: Any, tensor: Any) -> Any:

@@ -1,3 +1,4 @@
+from collections.abc import Sequence
 from typing import Any
 
 from gemmloom._arrays import Arrays
@@ -20,3 +21,15 @@ def preshuffle(
     gate: str | None,
     /,
 ) -> Any: ...
+
+# Each Operation has a function of its name, which takes an Arrays and a call that has its `out`.
+def einsum_shape(spec: str, a: Sequence[int], b: Sequence[int], /) -> list[int]: ...
+def conv_shape(
+    x: Sequence[int],
+    weight: Sequence[int],
+    stride: Sequence[int],
+    padding: Sequence[int],
+    dilation: Sequence[int],
+    groups: int,
+    /,
+) -> list[int]: ...

@@ -4,7 +4,6 @@ Dynamo traces this file, and sizes may be symbolic. Sizes are compared only wher
 since each comparison becomes a guard.
 """
 
-import operator
 from collections.abc import Sequence
 from numbers import Integral, Real
 from typing import Any
@@ -13,6 +12,7 @@ import torch
 from torch import Tensor
 
 from gemmloom._calls import Call, Coding, shape_of
+from gemmloom._shapes import check_broadcast, check_out_shape, text_of
 from gemmloom._torch_kernel import DTYPE_NAMES, DTYPES
 
 
@@ -63,7 +63,7 @@ def result_of(
     """Checks a product, and returns the shape of its result."""
     names = names_of(linear)
     for name, tensor in ((names[1], b), (names[2], c)):
-        _check_device(tensor, name, a, names[0])
+        check_device(tensor, name, a, names[0])
     if check_types:
         _check_types(a, b, c, options.get("out_dtype") or a.dtype, names)
     shape = _result_shape(a.shape, b.shape, linear)
@@ -71,7 +71,7 @@ def result_of(
         if options.get("beta", 0) != 0:
             raise ValueError("beta is not 0, so c must be given")
     else:
-        _check_broadcast(c, names[2], shape)
+        check_broadcast(c, names[2], shape)
     return shape
 
 
@@ -89,13 +89,13 @@ def result_of_fused(call: Call) -> tuple[list[int], torch.dtype]:
     """Checks a call that has no `out`. Returns the shape of its result, and its addends' type."""
     first, second = names_of(call.linear)[:2]
     for name, tensor in named_inputs(call):
-        _check_device(tensor, name, call.a, first)
+        check_device(tensor, name, call.a, first)
     dtype = _fused_type(call)
     shapes = shape_of(call.a, call.a_coding), shape_of(call.b, call.b_coding)
     shape = sums = _result_shape(*shapes, call.linear)
     if call.gate is not None:
         if sums[-1] % 2 != 0:
-            raise ValueError(f"{second} has shape {_text(shapes[1])}, but a gate needs an even N")
+            raise ValueError(f"{second} has shape {text_of(shapes[1])}, but a gate needs an even N")
         shape = [*sums[:-1], sums[-1] // 2]
     if call.c is None and call.beta != 0:
         raise ValueError("beta is not 0, so c must be given")
@@ -103,11 +103,11 @@ def result_of_fused(call: Call) -> tuple[list[int], torch.dtype]:
         if addend is not None:
             if addend.dtype != dtype:
                 raise TypeError(f"{name} is {addend.dtype}, but this result needs {dtype}")
-            _check_broadcast(addend, name, sums if name == "bias" else shape)
+            check_broadcast(addend, name, sums if name == "bias" else shape)
     for name, tensor in zip(call.names, call.tensors, strict=True):
         if tensor.dtype not in _NARROW_RESULTS:
             raise TypeError(f"{name} is {tensor.dtype}, but must be bfloat16, float16 or float32")
-        _check_broadcast(tensor, name, shape)
+        check_broadcast(tensor, name, shape)
     return shape, dtype
 
 
@@ -146,11 +146,8 @@ def check_out(
 
 
 def check_destination(out: Tensor, shape: list[int], first: Tensor, first_name: str) -> None:
-    _check_device(out, "out", first, first_name)
-    if list(out.shape) != shape:
-        raise ValueError(
-            f"out has shape {_text(out.shape)}, but the result has shape {_text(shape)}"
-        )
+    check_device(out, "out", first, first_name)
+    check_out_shape(out, shape)
     if any(stride == 0 and out.size(i) > 1 for i, stride in enumerate(out.stride())):
         raise ValueError("out has a stride of 0, which makes its elements overlap")
 
@@ -162,12 +159,7 @@ def _can_give(given: torch.dtype, result: torch.dtype) -> bool:
 _NARROW_RESULTS = (torch.bfloat16, torch.float16, torch.float32)
 
 
-def _text(shape: Sequence[int]) -> str:
-    # Dynamo cannot format a symbolic size; operator.index makes it a number.
-    return str(tuple([operator.index(size) for size in shape]))
-
-
-def _check_device(tensor: Tensor | None, name: str, first: Tensor, first_name: str) -> None:
+def check_device(tensor: Tensor | None, name: str, first: Tensor, first_name: str) -> None:
     if tensor is not None and tensor.device != first.device:
         raise ValueError(
             f"{name} is on {tensor.device}, but {first_name} is on {first.device}: "
@@ -197,24 +189,11 @@ def _check_types(
         raise TypeError(f"{names[2]} is {c.dtype}, but must have the result's type, {result}")
 
 
-def _check_broadcast(addend: Tensor, name: str, shape: Sequence[int]) -> None:
-    if not _broadcasts_to(addend.shape, shape):
-        raise ValueError(
-            f"{name} has shape {_text(addend.shape)}, which does not broadcast to {_text(shape)}"
-        )
-
-
-def _broadcasts_to(shape: Sequence[int], full: Sequence[int]) -> bool:
-    return len(shape) <= len(full) and all(
-        shape[-i] == 1 or shape[-i] == full[-i] for i in range(1, len(shape) + 1)
-    )
-
-
 def _result_shape(a: Sequence[int], b: Sequence[int], linear: bool) -> list[int]:
     def mismatch(reason: str) -> ValueError:
         first, second = names_of(linear)[:2]
         return ValueError(
-            f"{first} has shape {_text(a)} and {second} has shape {_text(b)}: {reason}"
+            f"{first} has shape {text_of(a)} and {second} has shape {text_of(b)}: {reason}"
         )
 
     if len(a) == 0 or len(b) == 0:

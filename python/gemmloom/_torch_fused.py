@@ -10,8 +10,8 @@ from torch.autograd import forward_ad
 from torch.compiler import is_dynamo_compiling
 
 from gemmloom import _torch_fused_operators as operators
-from gemmloom import _torch_unfused
-from gemmloom._calls import Call, Coding
+from gemmloom import _torch_operations, _torch_unfused
+from gemmloom._calls import Arguments, Call, Coding, Operation
 from gemmloom._torch_checks import (
     check_destination,
     check_options,
@@ -68,6 +68,19 @@ class TorchFused(TorchMemory):
         if out is not None:
             _increment_version((out,))
         return result
+
+    def operate(self, operation: Operation, call: Arguments, out: Any = None) -> list[Any]:
+        tensors = [tensor for _, tensor in operation.inputs(call)]
+        if out is not None and out is not call.get("c") and out is not call.get("residual"):
+            tensors.append(out)
+        results: list[Any] | None = _directly(
+            tensors, out is None, MEMORY.operate, operation, call, out
+        )
+        if results is None:
+            return _torch_operations.dispatch(operation, call, out)
+        if out is not None:
+            _increment_version((out,))
+        return results
 
     def quantize(self, x: Any, coding: Coding, rule: str, scale_dtype: str) -> Any:
         tensors = (x,) if coding.scale is None else (x, coding.scale)

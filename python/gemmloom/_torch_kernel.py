@@ -7,6 +7,7 @@ from torch import Tensor
 
 from gemmloom import _native
 from gemmloom._arrays import Arrays
+from gemmloom._calls import Result
 from gemmloom._formats import FORMATS
 
 DTYPES: dict[str, torch.dtype] = {
@@ -24,6 +25,17 @@ _STORED = DTYPES | {
 class TorchMemory(Arrays):
     def empty(self, like: Any, shape: tuple[int, ...], dtype: str) -> Any:
         return like.new_empty(shape, dtype=_STORED[dtype])
+
+    def empty_result(self, like: Any, result: Result) -> Any:
+        if not result.channels_last:
+            return super().empty_result(like, result)
+        # Not a view, which autograd would not let the next layer change in place.
+        order = [0, *range(2, len(result.shape)), 1]
+        dtype = DTYPES[result.dtype]
+        return torch.empty_permuted(result.shape, order, dtype=dtype, device=like.device)
+
+    def strides(self, array: Any) -> Any:
+        return array.stride()
 
     def storage_of(self, dtype: str) -> str:
         return dtype

@@ -61,17 +61,22 @@ def unfused(call: Call, fused: Fused, dequantize: Dequantize) -> Any:
             sums = sums + scaled(call.c, call.beta)
     if call.bias is not None and not (call.linear and is_dense(call)):
         sums = sums + call.bias
+    return finished(sums, call.gate, call.activation, call.residual)
 
+
+def finished(
+    sums: Tensor, gate: str | None, activation: str | None, residual: Tensor | None
+) -> Tensor:
     result, up = sums, None
-    if call.gate == "halves":
+    if gate == "halves":
         result, up = sums.chunk(2, -1)
-    elif call.gate == "interleaved":
+    elif gate == "interleaved":
         result, up = sums.unflatten(-1, (-1, 2)).unbind(-1)
-    if call.activation is not None:
-        result = _ACTIVATIONS[call.activation](result)
+    if activation is not None:
+        result = _ACTIVATIONS[activation](result)
     if up is not None:
         result = result * up
-    return result if call.residual is None else result + call.residual
+    return result if residual is None else result + residual
 
 
 def _shared_options(call: Call) -> dict[str, Any]:
@@ -97,6 +102,13 @@ def _quantized_sums(call: Call, fused: Fused, dequantize: Dequantize) -> Any:
         return fused(product)
     if call.b_coding is not None and call.b_coding.preshuffled:
         refuse("a product with a preshuffled weight")
+    run = below_autograd(partial(fused, product))
+    with enable_single_level_autograd_function():
+        return FrozenProduct.apply(call.a, product, run, dequantize)  # type: ignore[attr-defined]
+
+
+def below_autograd(operator: Callable[[], Any]) -> Callable[[], Any]:
+    """The forward step of a single-level function."""
     backward, forward = torch.is_grad_enabled(), torch._C._is_fwd_grad_enabled()
 
     def run() -> Any:
@@ -106,10 +118,9 @@ def _quantized_sums(call: Call, fused: Fused, dequantize: Dequantize) -> Any:
             forward_ad._set_fwd_grad_enabled(forward),
             torch._C._AutoDispatchBelowAutograd(),
         ):
-            return fused(product)
+            return operator()
 
-    with enable_single_level_autograd_function():
-        return FrozenProduct.apply(call.a, product, run, dequantize)  # type: ignore[attr-defined]
+    return run
 
 
 class FrozenProduct(_SingleLevelFunction):

@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, nn
 
-from gemmloom import _torch_fused_operators, _torch_operators  # noqa: F401
+from gemmloom import _torch_operations, _torch_operators  # noqa: F401
 from gemmloom._api import Precision, linear
 from gemmloom._torch_kernel import DTYPE_NAMES
 

@@ -30,6 +30,11 @@ constexpr Role operator+(Role role, std::size_t steps) {
   return static_cast<Role>(static_cast<std::size_t>(role) + steps);
 }
 
+/// For A, B or D. The zero points and the group index of A and of B come next.
+constexpr Role scale_of(Role role) {
+  return role == Role::a ? Role::a_scale : role == Role::b ? Role::b_scale : Role::d_scale;
+}
+
 template <class T>
 struct ByRole {
   std::array<T, role_count> values{};
@@ -74,6 +79,10 @@ class ArraySet {
   const Array& operator[](Role role) const { return entries_[places_[role] - 1].array; }
   [[nodiscard]] auto begin() const { return entries_.begin(); }
   [[nodiscard]] auto end() const { return entries_.end(); }
+
+  Blocks& blocks_of(Role role) {
+    return role == Role::a ? a_blocks : role == Role::b ? b_blocks : d_blocks;
+  }
 
   Blocks a_blocks, b_blocks, d_blocks;
   bool b_preshuffled = false;

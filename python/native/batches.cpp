@@ -31,19 +31,17 @@ Form form_of(Role role) {
   }
 }
 
-/// A single row or column gets the stride that a packed matrix has, so that equal layouts are
-/// equal.
-View as_packed(View view) {
-  if (view.columns == 1) view.column_stride = view.rows > 1 && view.row_stride == 1 ? view.rows : 1;
-  if (view.rows == 1) view.row_stride = view.columns * view.column_stride;
-  return view;
-}
-
 int64_t block_rows(const ArraySet& arrays, Role grid) {
   return (grid == Role::d_scale ? arrays.d_blocks : arrays.a_blocks).rows;
 }
 
 }  // namespace
+
+View as_packed(View view) {
+  if (view.columns == 1) view.column_stride = view.rows > 1 && view.row_stride == 1 ? view.rows : 1;
+  if (view.rows == 1) view.row_stride = view.columns * view.column_stride;
+  return view;
+}
 
 bool Batches::Axis::absorb(const Axis& outer) {
   const auto follows = [&](int64_t inner, int64_t next) { return next == inner * extent; };
@@ -171,7 +169,7 @@ Views Batches::operator[](int64_t index) const {
 }
 
 Scales Batches::scales(const Views& views, Role factor) const {
-  const Role scale = factor == Role::a ? Role::a_scale : Role::b_scale;
+  const Role scale = scale_of(factor);
   Blocks blocks = factor == Role::a ? arrays_.a_blocks : arrays_.b_blocks;
   if (factor == Role::b && linear_) blocks = blocks.transposed();
   return {views[scale],         blocks.rows,      blocks.columns,  blocks.row_offset,

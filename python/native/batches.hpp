@@ -8,6 +8,10 @@ namespace gemmloom::python {
 /// A role that the call lacks has a view with no rows.
 using Views = ByRole<View>;
 
+/// A single row or column gets the stride that a packed matrix has, so that equal layouts are
+/// equal.
+View as_packed(View view);
+
 /// Cuts a product whose shapes are checked, and whose result is not empty, into as few batched
 /// products as its strides allow. With no B it cuts a conversion of A to D.
 class Batches {

@@ -118,9 +118,7 @@ void add_coded(ArraySet& arrays, Role role, std::string_view name, nb::handle da
     add(as, grid);
   };
 
-  const Role scale = role == Role::a   ? Role::a_scale
-                     : role == Role::b ? Role::b_scale
-                                       : Role::d_scale;
+  const Role scale = scale_of(role);
   add_grid(scale, coding.scale, "scale", Holds::scales);
   if (role != Role::d && !coding.zero_point.is_none()) {
     add_grid(scale + 1, coding.zero_point, "zero_point", Holds::int8);
@@ -138,10 +136,7 @@ void add_coded(ArraySet& arrays, Role role, std::string_view name, nb::handle da
   }
   add(role, codes);
 
-  (role == Role::a   ? arrays.a_blocks
-   : role == Role::b ? arrays.b_blocks
-                     : arrays.d_blocks) =
-      coding.transposed ? coding.blocks.transposed() : coding.blocks;
+  arrays.blocks_of(role) = coding.transposed ? coding.blocks.transposed() : coding.blocks;
   if (coding.preshuffled.empty()) return;
   if (role != Role::b) {
     throw InvalidArgument(fmt::format("{} is preshuffled, which only a weight can be", name));

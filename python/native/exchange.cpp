@@ -33,10 +33,17 @@ DType type_of(dlpack::DataType type, std::string_view name, Holds holds) {
     return DType::e8m0;
   }
   if (holds == Holds::int8 && is(dlpack::integer, 8)) return DType::int8;
-  if (holds == Holds::int32 && is(dlpack::integer, 32)) return DType::int32;
+  if ((holds == Holds::int32 || holds == Holds::indices) && is(dlpack::integer, 32)) {
+    return DType::int32;
+  }
+  if (holds == Holds::indices && is(dlpack::integer, 64)) return DType::int64;
   if (holds == Holds::bytes && type.bits * type.lanes == 8) return DType::int8;
-  constexpr std::array wanted{"bfloat16, float16, float32 or float64", "floats or E8M0 bytes",
-                              "int8", "int32", "bytes"};
+  constexpr std::array wanted{"bfloat16, float16, float32 or float64",
+                              "floats or E8M0 bytes",
+                              "int8",
+                              "int32",
+                              "int32 or int64",
+                              "bytes"};
   throw nb::type_error(
       fmt::format("{} must hold {}", name, wanted.at(static_cast<std::size_t>(holds))).c_str());
 }

@@ -18,7 +18,7 @@ namespace nb = nanobind;
 const char* python_name(DType dtype);
 
 /// The elements that an array may have. `bytes` is any type of that size.
-enum class Holds { floats, scales, int8, int32, bytes };
+enum class Holds { floats, scales, int8, int32, indices, bytes };
 
 /// Lives for one call, and keeps alive all that it hands out. It needs the GIL.
 class Exchange {

@@ -2,6 +2,7 @@
 #include <nanobind/stl/string_view.h>
 
 #include "conversions.hpp"
+#include "operations.hpp"
 #include "options.hpp"
 #include "problem/problem.hpp"
 #include "product.hpp"
@@ -55,4 +56,5 @@ NB_MODULE(_native, module) {
   module.def("preshuffle", gemmloom::python::preshuffle_array, nanobind::arg(), nanobind::arg(),
              nanobind::arg(), nanobind::arg().none(), nanobind::arg().none(),
              nanobind::arg().none());
+  gemmloom::python::define_operations(module);
 }
