@@ -49,6 +49,11 @@ def derivable(operation: Operation, call: Arguments, operate: Operate) -> list[T
         refuse("out_format")
     if operation is GROUPED_LINEAR:
         return [_grouped_linear(call, operate)]
+    if operation is EINSUM:
+        terms = subscripts(call["spec"], call["a"].dim(), call["b"].dim())
+        for name, term in zip("ab", terms, strict=False):
+            if len(set(term)) != len(term) and is_differentiated(call[name]):
+                refuse("an einsum operand that repeats an index")
     sums = _Product(operation, call, operate).record()
     if call.get("c") is not None:
         sums = sums + scaled(call["c"], call["beta"])
@@ -189,8 +194,6 @@ def _of_grouped_x(product: _Product, grad: Tensor, dy: Tensor) -> Tensor:
 def _of_einsum(index: int, product: _Product, grad: Tensor, other: Tensor) -> Tensor:
     terms = subscripts(product.call["spec"], *map(len, product.shapes))
     own, theirs, shape = terms[index], terms[1 - index], product.shapes[index]
-    if len(set(own)) != len(own):
-        refuse("an einsum operand that repeats an index")
     # An index of size 1 may have been broadcast, and one that nothing else has was summed.
     kept = [x for x, size in zip(own, shape, strict=True) if x in theirs + terms[2] and size != 1]
     spec = f"{terms[2]},{theirs}->{''.join(kept)}"

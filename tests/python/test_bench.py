@@ -131,6 +131,6 @@ def test_a_child_that_hangs_is_replaced(bench):
     child = bench.Child()
     try:
         assert child.call(0.1, time.sleep, 600).crashed
-        assert child.call(600, bench.Outcome, 1.0, 2.0) == bench.Outcome(1.0, 2.0)
+        assert child.call(600, bench.Outcome, 1.0, 2.0)[:3] == (1.0, 2.0, "")
     finally:
         child.stop()

@@ -166,3 +166,18 @@ def test_a_model_precompiled_with_no_gpu_compiles_nothing(tmp_path):
     log = run(*serve, "1", "1024", cache="second", GEMMLOOM_LOG="1")
     assert "read from the cache" in log
     assert [line for line in log.splitlines() if "compiled" in line] == []
+
+
+@pytest.mark.parametrize("package", ["cupy", "jax.numpy"])
+def test_operations_on_other_frameworks(package):
+    library = pytest.importorskip(package)
+    a, b, expected = operands(SHAPES[0], np.float32)
+    x, y = library.array(a), library.array(b)
+    ends = library.array([70, 200])
+    for found in (
+        gemmloom.grouped_linear(x, library.stack([y.T, y.T]), offsets=ends),
+        gemmloom.einsum("ik,kj->ij", x, y),
+        gemmloom.matmul_list([(x, y)])[0],
+        gemmloom.conv(x.T[None], y.T[..., None])[0].T,
+    ):
+        np.testing.assert_array_equal(found.tolist(), expected)

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 from torch import nn
-from torch_support import assert_equal, integers, with_integers
+from torch_support import assert_equal, by_groups, expert_layer, indices, integers, with_integers
 
 import gemmloom
 import gemmloom.torch
@@ -149,3 +149,92 @@ def test_a_captured_quantised_call_reads_its_inputs_at_each_replay(input_format)
         graph.replay()
         gate, up = (x.double() @ dense.double().T).chunk(2, -1)
         torch.testing.assert_close(result.double(), gate.relu() * up, rtol=2**-7, atol=1)
+
+
+@pytest.mark.parametrize("masked", [False, True])
+def test_group_sizes_come_from_the_kernel_just_before(masked):
+    """A product that began early would see the sizes of the round before."""
+    x, weights = on_gpu(4, 64, 512) if masked else on_gpu(256, 512), on_gpu(4, 256, 512)
+    name = "counts" if masked else "offsets"
+    choices = torch.randint(x.shape[-2] + 1, (16, 4), device="cuda").sort().values.int()
+    wanted = [by_groups(x, weights, **{name: each}).bfloat16() for each in choices]
+    sizes, out = torch.empty_like(choices[0]), torch.empty_like(wanted[0])
+    wrong = torch.zeros((), dtype=torch.int64, device="cuda")
+    graph = torch.cuda.CUDAGraph()  # which leaves no gap between the two kernels
+    with torch.cuda.graph(graph):
+        for each, result in zip(choices, wanted, strict=True):
+            out.zero_()
+            torch.add(each, 0, out=sizes)
+            gemmloom.grouped_linear(x, weights, out=out, **{name: sizes})
+            wrong += (out != result).sum()
+    for _ in range(10_000 // len(choices)):
+        graph.replay()
+    assert wrong.item() == 0
+
+
+@pytest.mark.parametrize("input_format", [None, "fp8_e4m3"])
+@pytest.mark.parametrize(("n", "k"), [(512, 4096), (4096, 256)])
+def test_a_graph_replays_with_other_group_sizes(n, k, input_format):
+    x = on_gpu(2048, k)
+    weights = dense = torch.randint(-2, 3, (288, n, k), device="cuda", dtype=torch.bfloat16)
+    if input_format is not None:
+        weights = gemmloom.quantize(dense, input_format, block=(128, 128), rule="round_up")
+    offsets, out = torch.zeros(288, dtype=torch.int64, device="cuda"), on_gpu(2048, n)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        gemmloom.grouped_linear(x, weights, offsets=offsets, out=out, input_format=input_format)
+    for rows in (2048, 7, 0, 900):
+        offsets.copy_(torch.randint(rows + 1, (288,)).sort().values)
+        out.zero_()
+        graph.replay()
+        wanted = by_groups(x, dense, offsets=offsets)
+        torch.testing.assert_close(out.double(), wanted, rtol=2**-7, atol=0.1)
+
+
+@pytest.mark.parametrize("capacity", [8, 16, 32])
+def test_small_masked_groups_of_fp8(capacity):
+    x, dense = on_gpu(4, capacity, 512), on_gpu(4, 512, 512)
+    weights = gemmloom.quantize(dense, "fp8_e4m3", block=(128, 128), rule="round_up")
+    counts = indices(capacity, 0, 3, capacity - 1, device="cuda")
+    out = torch.full((4, capacity, 512), 7.0, device="cuda")
+    gemmloom.grouped_linear(x, weights, counts=counts, out=out, input_format="fp8_e4m3")
+    wanted = by_groups(x, dense, counts=counts, fill=7)
+    torch.testing.assert_close(out.double(), wanted, rtol=2**-7, atol=0.1)
+
+
+def test_the_last_expert_of_a_weight_of_7_gigabytes():
+    if torch.cuda.mem_get_info()[0] < 10e9:
+        pytest.skip("needs 10 GB")
+    weights = torch.zeros(64, 14336, 4096, device="cuda", dtype=torch.bfloat16)
+    weights[-1].random_(-2, 3)
+    x, offsets = on_gpu(40, 4096), indices(*[0] * 63, 40, device="cuda")
+    assert_equal(gemmloom.grouped_linear(x, weights, offsets=offsets), reference(x, weights[-1]))
+
+
+@pytest.mark.parametrize("about_4096", [False, True])
+def test_many_and_empty_groups_of_k(about_4096):
+    counts = (
+        torch.randint(4000, 4200, (128,)).tolist() if about_4096 else [162, 0, 2577, 446, 0, 83]
+    )
+    dy, x = (
+        torch.randint(-2, 3, (sum(counts), width), device="cuda", dtype=torch.bfloat16)
+        for width in (2048, 768)
+    )
+    out = torch.full((len(counts), 2048, 768), torch.nan, device="cuda")
+    gemmloom.grouped_weight_grad(dy, x, indices(*counts, device="cuda").cumsum(0), out=out)
+    for found, left, right in zip(out, dy.split(counts), x.split(counts), strict=True):
+        assert torch.equal(found.double(), left.double().T @ right.double())
+
+
+def test_a_captured_layer_of_experts_follows_new_routing_with_the_same_bits():
+    x, gate_up, down = on_gpu(300, 256), on_gpu(16, 384, 256) / 16, on_gpu(16, 256, 192) / 16
+    ids, shares = torch.zeros(300, 4, device="cuda").long(), torch.rand(300, 4, device="cuda")
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        result = gemmloom.moe(x, gate_up, down, ids, shares)
+    for experts in (16, 1, 20):
+        ids.random_(-1, experts)
+        graph.replay()
+        wanted = expert_layer(x, gate_up, down, ids, shares)
+        assert (result - wanted).norm() <= 6e-3 * wanted.norm()
+        assert_equal(result, gemmloom.moe(x, gate_up, down, ids, shares))
