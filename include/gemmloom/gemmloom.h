@@ -25,7 +25,7 @@ typedef enum gemmloom_status {
 } gemmloom_status;
 
 /// Those from FP8_E4M3 to FP4_E2M1 are codes, for quantised matrices. An INT4 code is unsigned.
-/// E8M0 is for scales alone, and INT32 for group indices.
+/// E8M0 is for scales alone, and the last two for indices.
 enum {
   GEMMLOOM_BF16 = 0,
   GEMMLOOM_F16 = 1,
@@ -39,7 +39,8 @@ enum {
   GEMMLOOM_INT4 = 9,
   GEMMLOOM_FP4_E2M1 = 10,
   GEMMLOOM_E8M0 = 11,
-  GEMMLOOM_INT32 = 12
+  GEMMLOOM_INT32 = 12,
+  GEMMLOOM_INT64 = 13
 };
 
 /// TF32 keeps 10 bits of each f32 input's mantissa, and is far faster. FAST_SUMS lets NVIDIA's
@@ -63,6 +64,17 @@ enum {
 /// D is activation(gate) x up + residual. The bias and B's scales cover all of B.
 enum { GEMMLOOM_GATE_NONE = 0, GEMMLOOM_GATE_HALVES = 1, GEMMLOOM_GATE_INTERLEAVED = 2 };
 
+/// How a product falls into groups whose sizes only the device knows.
+enum {
+  GEMMLOOM_GROUPING_NONE = 0,
+  /// A and D are single matrices. Group g has a run of their rows, and B's matrix g.
+  GEMMLOOM_GROUPING_ROWS = 1,
+  /// A batch, in which only the first rows of each matrix of D are computed.
+  GEMMLOOM_GROUPING_MASKED = 2,
+  /// A and B are single matrices. Group g has a run of K, and D's matrix g.
+  GEMMLOOM_GROUPING_DEPTH = 3
+};
+
 /// How a block's scale follows from its largest magnitude x, for codes whose largest value is c.
 enum {
   /// x / c, rounded to the scale's type.
@@ -82,7 +94,7 @@ typedef struct gemmloom_view {
   size_t size;
   /// Written only if the view is a result.
   const void* data;
-  /// One of the constants from GEMMLOOM_BF16 to GEMMLOOM_INT32.
+  /// One of the constants from GEMMLOOM_BF16 to GEMMLOOM_INT64.
   int64_t dtype;
   int64_t rows;
   int64_t columns;
@@ -168,6 +180,14 @@ typedef struct gemmloom_options {
   const char* const* tensor_names;
   /// bf16, f16 or f32. Each side is D's, or 1.
   const gemmloom_view* const* tensors;
+  /// One of the GEMMLOOM_GROUPING constants.
+  int64_t grouping;
+  /// One contiguous row with an int32 for each group: where its run ends or, if MASKED, how many
+  /// rows it has. A value out of range is clamped. Rows of D in no group are not written.
+  const gemmloom_view* group_sizes;
+  /// Null, or one contiguous row of M int32s: row i of D comes from row `a_rows[i]` of A, which may
+  /// then have any number. They are clamped to A's rows.
+  const gemmloom_view* a_rows;
 } gemmloom_options;
 
 /// Why this thread's latest failed call failed, or "". Valid until its next one fails.
@@ -178,6 +198,96 @@ GEMMLOOM_API const char* gemmloom_last_error(void);
 GEMMLOOM_API gemmloom_status gemmloom_matmul(const gemmloom_view* a, const gemmloom_view* b,
                                              const gemmloom_view* d,
                                              const gemmloom_options* options);
+
+// These queue their work as `gemmloom_matmul` does, and `options` may be null.
+
+/// `count` independent products, of any sizes and types: each array has a view for each. Those that
+/// suit one kernel share its launch.
+GEMMLOOM_API gemmloom_status gemmloom_matmul_list(int64_t count, const gemmloom_view* const* a,
+                                                  const gemmloom_view* const* b,
+                                                  const gemmloom_view* const* d,
+                                                  const gemmloom_options* options);
+
+/// One layer of weights.
+typedef struct gemmloom_experts {
+  size_t size;
+  /// A K x N matrix for each expert.
+  const gemmloom_view* weights;
+  /// For codes. Null is none.
+  const gemmloom_scales* scales;
+  /// One row of N for each expert. Null is none.
+  const gemmloom_view* bias;
+  /// If not 0, the weights' data is what `gemmloom_preshuffle` wrote.
+  int64_t preshuffled;
+} gemmloom_experts;
+
+typedef struct gemmloom_routing {
+  size_t size;
+  /// Tokens x choices, of int32 or int64. A choice that names no expert, such as -1, adds nothing.
+  const gemmloom_view* ids;
+  /// Of the same shape: f32, bf16 or f16.
+  const gemmloom_view* weights;
+  /// 0, or the FP8 type to which the tokens and their hidden values are quantised, in blocks of
+  /// 1x128.
+  int64_t input_format;
+} gemmloom_routing;
+
+/// For each row of `x`, the weighted sum over its experts of down(activation(gate) x up). The gate,
+/// the activation and the expression in `options` apply to `gate_up`.
+GEMMLOOM_API gemmloom_status gemmloom_moe(const gemmloom_view* x, const gemmloom_experts* gate_up,
+                                          const gemmloom_experts* down,
+                                          const gemmloom_routing* routing, const gemmloom_view* y,
+                                          const gemmloom_options* options);
+
+/// An array in memory that the caller owns.
+typedef struct gemmloom_tensor {
+  size_t size;
+  /// Written only if the tensor is a result.
+  const void* data;
+  int64_t dtype;
+  /// The length of the next two arrays: at most 12.
+  int64_t rank;
+  const int64_t* shape;
+  /// They count elements. Null means contiguous, with the last dimension fastest.
+  const int64_t* strides;
+} gemmloom_tensor;
+
+/// d = alpha einsum(spec, a, b) + beta c, for a `spec` such as "bqd,bkd->bqk". `c` is read only
+/// when beta is not 0, and may be `d`.
+GEMMLOOM_API gemmloom_status gemmloom_einsum(const char* spec, const gemmloom_tensor* a,
+                                             const gemmloom_tensor* b, const gemmloom_tensor* d,
+                                             const gemmloom_options* options,
+                                             const gemmloom_tensor* c);
+
+/// Each array has a value for each spatial dimension. A stride, a dilation or a count of groups
+/// that is 0 means 1. Padding is on both ends.
+typedef struct gemmloom_convolution {
+  size_t size;
+  int64_t stride[3];
+  int64_t padding[3];
+  int64_t dilation[3];
+  int64_t groups;
+} gemmloom_convolution;
+
+// Shapes are (batch, channels, 1 to 3 spatial sizes) and, for weights, (filters, channels of one
+// group, spatial sizes), whatever the order in memory. `convolution` may be null.
+
+/// y = activation(alpha (x * weight) + bias) + residual. A null residual is none.
+GEMMLOOM_API gemmloom_status gemmloom_conv(const gemmloom_tensor* x, const gemmloom_tensor* weight,
+                                           const gemmloom_tensor* y,
+                                           const gemmloom_convolution* convolution,
+                                           const gemmloom_options* options,
+                                           const gemmloom_tensor* residual);
+GEMMLOOM_API gemmloom_status gemmloom_conv_input_grad(const gemmloom_tensor* dy,
+                                                      const gemmloom_tensor* weight,
+                                                      const gemmloom_tensor* dx,
+                                                      const gemmloom_convolution* convolution,
+                                                      const gemmloom_options* options);
+GEMMLOOM_API gemmloom_status gemmloom_conv_weight_grad(const gemmloom_tensor* dy,
+                                                       const gemmloom_tensor* x,
+                                                       const gemmloom_tensor* dw,
+                                                       const gemmloom_convolution* convolution,
+                                                       const gemmloom_options* options);
 
 // These queue their work as `gemmloom_matmul` does. `scales` and `options` may be null, and of
 // `options` they use `stream` and `emulate`.
@@ -230,6 +340,8 @@ typedef struct gemmloom_operands {
   /// The expression's, in its order.
   int64_t tensor_count;
   const void* const* tensors;
+  const void* group_sizes;
+  const void* a_rows;
 } gemmloom_operands;
 
 /// The views' pointers only give their alignment, and may be null for "16-byte aligned".

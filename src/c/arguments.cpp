@@ -66,13 +66,13 @@ Epilogue read_epilogue(const gemmloom_options& set) {
 }  // namespace
 
 DType read_dtype(std::int64_t value, std::string_view name) {
-  return read_enum(value, DType::int32, name);
+  return read_enum(value, DType::int64, name);
 }
 
 View read_view(const gemmloom_view* given, std::string_view name) {
   const gemmloom_view view = read_sized(given, name, 72);
   return {.data = const_cast<void*>(view.data),
-          .dtype = read_enum(view.dtype, DType::int32, name, "dtype"),
+          .dtype = read_enum(view.dtype, DType::int64, name, "dtype"),
           .rows = view.rows,
           .columns = view.columns,
           .row_stride = view.row_stride,
@@ -100,13 +100,16 @@ OutputScales read_scales(const gemmloom_output_scales* given, std::string_view n
           read_enum(set.rule, ScaleRule::given, name, "rule")};
 }
 
-Options read_options(const gemmloom_options* given) {
+Options read_options(const gemmloom_options* given, bool tensor_c) {
   Options options;
   if (given == nullptr) return options;
   const gemmloom_options set = read_sized(given, "options", 160);
   if (set.alpha != nullptr) options.alpha = *set.alpha;
   options.beta = set.beta;
-  if (set.beta != 0) options.c = read_view(set.c, "options->c");
+  if (tensor_c && set.c != nullptr) {
+    throw InvalidArgument("options->c is set, but this call takes c as an argument");
+  }
+  if (set.beta != 0 && !tensor_c) options.c = read_view(set.c, "options->c");
   if (set.bias != nullptr) options.bias = read_view(set.bias, "options->bias");
   options.activation = read_enum(set.activation, Activation::silu, "options", "activation");
   if (set.residual != nullptr) options.residual = read_view(set.residual, "options->residual");
@@ -123,7 +126,75 @@ Options read_options(const gemmloom_options* given) {
   options.gate = read_enum(set.gate, Gate::interleaved, "options", "gate");
   options.b_preshuffled = set.b_preshuffled != 0;
   options.epilogue = read_epilogue(set);
+  options.groups = {read_enum(set.grouping, Grouping::depth, "options", "grouping"),
+                    optional_view(set.group_sizes, "options", "group_sizes")};
+  options.a_rows = optional_view(set.a_rows, "options", "a_rows");
   return options;
+}
+
+Tensor read_tensor(const gemmloom_tensor* given, std::string_view name) {
+  constexpr std::int64_t max_rank = 12;
+  const gemmloom_tensor set = read_sized(given, name, 48);
+  if (set.rank < 0 || set.rank > max_rank) {
+    throw InvalidArgument(
+        fmt::format("{}->rank is {}: it must be from 0 to {}", name, set.rank, max_rank));
+  }
+  Tensor tensor{const_cast<void*>(set.data), read_enum(set.dtype, DType::int64, name, "dtype")};
+  if (set.rank == 0) return tensor;
+  required(set.shape, fmt::format("{}->shape", name));
+  tensor.shape.assign(set.shape, set.shape + set.rank);
+  tensor.strides.resize(set.rank);
+  std::uint64_t packed = 1;  // it may wrap, for a shape that is then refused
+  for (std::int64_t i = set.rank - 1; i >= 0; --i) {
+    tensor.strides[i] = set.strides != nullptr ? set.strides[i] : static_cast<std::int64_t>(packed);
+    packed *= set.shape[i];
+  }
+  return tensor;
+}
+
+std::vector<ListedProduct> read_products(std::int64_t count, const gemmloom_view* const* a,
+                                         const gemmloom_view* const* b,
+                                         const gemmloom_view* const* d) {
+  if (count < 0) throw InvalidArgument(fmt::format("count is {}: it cannot be negative", count));
+  std::vector<ListedProduct> products;
+  for (std::int64_t i = 0; i < count; ++i) {
+    const auto view = [&](const gemmloom_view* const* views, std::string_view name) {
+      required(views, name);
+      return read_view(views[i], fmt::format("{}[{}]", name, i));
+    };
+    products.push_back({view(a, "a"), view(b, "b"), view(d, "d")});
+  }
+  return products;
+}
+
+Experts read_experts(const gemmloom_experts* given, std::string_view name) {
+  const gemmloom_experts set = read_sized(given, name, 40);
+  return {read_view(set.weights, fmt::format("{}->weights", name)),
+          read_scales(set.scales, fmt::format("{}->scales", name)),
+          optional_view(set.bias, name, "bias"), set.preshuffled != 0};
+}
+
+Routing read_routing(const gemmloom_routing* given) {
+  const gemmloom_routing set = read_sized(given, "routing", 32);
+  Routing routing{read_view(set.ids, "routing->ids"), read_view(set.weights, "routing->weights")};
+  if (set.input_format != 0)
+    routing.input_format = read_dtype(set.input_format, "routing->input_format");
+  return routing;
+}
+
+Convolution read_convolution(const gemmloom_convolution* given, const Tensor& result) {
+  if (given == nullptr) return {};
+  const gemmloom_convolution set = read_sized(given, "convolution", 88);
+  const auto one_for_zero = [](std::int64_t value) { return value == 0 ? 1 : value; };
+  // A rank that no convolution has is refused later, by name.
+  const auto axes =
+      std::clamp<std::ptrdiff_t>(std::ssize(result.shape) - 2, 1, std::ssize(set.stride));
+  Convolution convolution{{}, {set.padding, set.padding + axes}, {}, one_for_zero(set.groups)};
+  for (std::ptrdiff_t i = 0; i < axes; ++i) {
+    convolution.stride.push_back(one_for_zero(set.stride[i]));
+    convolution.dilation.push_back(one_for_zero(set.dilation[i]));
+  }
+  return convolution;
 }
 
 Operands read_operands(const gemmloom_operands* given) {
@@ -133,6 +204,8 @@ Operands read_operands(const gemmloom_operands* given) {
   operands.a_scales = {set.a_scales, set.a_zero_points, set.a_group_index};
   operands.b_scales = {set.b_scales, set.b_zero_points, set.b_group_index};
   operands.d_scales = set.d_scales;
+  operands.group_sizes = set.group_sizes;
+  operands.a_rows = set.a_rows;
   if (const std::size_t count = tensor_count(set.tensor_count, "operands"); count > 0) {
     std::copy_n(&required(set.tensors, "operands->tensors"), count, operands.tensors.begin());
   }

@@ -49,6 +49,64 @@ gemmloom_status gemmloom_matmul(const gemmloom_view* a, const gemmloom_view* b,
   });
 }
 
+gemmloom_status gemmloom_matmul_list(int64_t count, const gemmloom_view* const* a,
+                                     const gemmloom_view* const* b, const gemmloom_view* const* d,
+                                     const gemmloom_options* options) {
+  return status_of([&] { matmul_list(read_products(count, a, b, d), read_options(options)); });
+}
+
+gemmloom_status gemmloom_moe(const gemmloom_view* x, const gemmloom_experts* gate_up,
+                             const gemmloom_experts* down, const gemmloom_routing* routing,
+                             const gemmloom_view* y, const gemmloom_options* options) {
+  return status_of([&] {
+    moe(read_view(x, "x"), read_experts(gate_up, "gate_up"), read_experts(down, "down"),
+        read_routing(routing), read_view(y, "y"), read_options(options));
+  });
+}
+
+gemmloom_status gemmloom_einsum(const char* spec, const gemmloom_tensor* a,
+                                const gemmloom_tensor* b, const gemmloom_tensor* d,
+                                const gemmloom_options* options, const gemmloom_tensor* c) {
+  return status_of([&] {
+    const Options set = read_options(options, /*tensor_c=*/true);
+    einsum(&required(spec, "spec"), read_tensor(a, "a"), read_tensor(b, "b"), read_tensor(d, "d"),
+           set, set.beta != 0 ? read_tensor(c, "c") : Tensor{});
+  });
+}
+
+gemmloom_status gemmloom_conv(const gemmloom_tensor* x, const gemmloom_tensor* weight,
+                              const gemmloom_tensor* y, const gemmloom_convolution* convolution,
+                              const gemmloom_options* options, const gemmloom_tensor* residual) {
+  return status_of([&] {
+    const Tensor result = read_tensor(y, "y");
+    conv(read_tensor(x, "x"), read_tensor(weight, "weight"), result,
+         read_convolution(convolution, result), read_options(options),
+         residual != nullptr ? read_tensor(residual, "residual") : Tensor{});
+  });
+}
+
+gemmloom_status gemmloom_conv_input_grad(const gemmloom_tensor* dy, const gemmloom_tensor* weight,
+                                         const gemmloom_tensor* dx,
+                                         const gemmloom_convolution* convolution,
+                                         const gemmloom_options* options) {
+  return status_of([&] {
+    const Tensor result = read_tensor(dx, "dx");
+    conv_input_grad(read_tensor(dy, "dy"), read_tensor(weight, "weight"), result,
+                    read_convolution(convolution, result), read_options(options));
+  });
+}
+
+gemmloom_status gemmloom_conv_weight_grad(const gemmloom_tensor* dy, const gemmloom_tensor* x,
+                                          const gemmloom_tensor* dw,
+                                          const gemmloom_convolution* convolution,
+                                          const gemmloom_options* options) {
+  return status_of([&] {
+    const Tensor result = read_tensor(dw, "dw");
+    conv_weight_grad(read_tensor(dy, "dy"), read_tensor(x, "x"), result,
+                     read_convolution(convolution, result), read_options(options));
+  });
+}
+
 gemmloom_status gemmloom_quantize(const gemmloom_view* x, const gemmloom_view* codes,
                                   const gemmloom_output_scales* scales,
                                   const gemmloom_options* options) {

@@ -128,8 +128,7 @@ class Bench final : public Command {
     std::vector<Contest> contests;
     for (const SheetRow& row : rows) {
       at_place(row.place, [&] {
-        contests.emplace_back(device, row.workload, for_row(contenders, row, shared),
-                              shared.emulator_limit);
+        contests.emplace_back(device, row, for_row(contenders, row, shared), shared.emulator_limit);
       });
     }
     if (const std::string why = shared.why_no_gpu(); !why.empty()) {

@@ -4,11 +4,21 @@
 
 #include <nlohmann/json.hpp>
 
+#include "cli/operation.hpp"
 #include "jit/headers.hpp"
 
 namespace gemmloom::cli {
 
 Workload SharedFlags::workload(std::int64_t otherwise) const {
+  if (const auto operation = parse_operation(fields)) {
+    const Limits limits = operation->parts.back().limits;
+    const Rehearsal rehearsal = rehearse(*operation, device().chip(), request(), limits);
+    if (rehearsal.products.empty()) {
+      throw Error(
+          fmt::format("this {} has no GEMM with a launch of its own", operation->fields.at("op")));
+    }
+    return {.problem = rehearsal.products.front().problem(), .limits = limits};
+  }
   Fields complete = fields;
   for (const char* extent : {"m", "n", "k"}) complete.emplace(extent, std::to_string(otherwise));
   return parse_workload(complete);

@@ -40,7 +40,7 @@ struct SharedFlags {
   std::string source;
   bool json = false;
 
-  /// The product. Any of M, N and K that no flag gave is `otherwise`.
+  /// The product, or an operation's first GEMM. Any of M, N and K that no flag gave is `otherwise`.
   [[nodiscard]] Workload workload(std::int64_t otherwise) const;
   [[nodiscard]] Device& device() const;
   /// What is missing, if device() is an emulator that was not asked for; otherwise empty.

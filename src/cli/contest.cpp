@@ -7,6 +7,7 @@
 #include <tuple>
 
 #include "cli/blas.hpp"
+#include "cli/operation.hpp"
 #include "cli/text.hpp"
 #include "cli/verify/workbench.hpp"
 #include "jit/compile.hpp"
@@ -90,6 +91,14 @@ bool differs_from_baseline(const std::vector<Outcome>& outcomes) {
   });
 }
 
+void time_runners(const Fixture& fixture, const std::vector<Side>& sides,
+                  const std::vector<Outcome*>& runners, Schedule schedule, const Method& method) {
+  schedule.rounds = method.rounds.value_or(schedule.rounds);
+  schedule.turn_ms = method.turn_ms.value_or(schedule.turn_ms);
+  const std::vector<double> times = time_sides(fixture, sides, schedule);
+  for (std::size_t i = 0; i < times.size(); ++i) runners[i]->microseconds = times[i];
+}
+
 }  // namespace
 
 std::optional<double> speedup(const Outcome& ours, const Outcome& peer) {
@@ -101,9 +110,14 @@ Change change_of(double speedup) {
   return speedup > 1.01 ? Change::improved : speedup < 0.99 ? Change::regressed : Change::neutral;
 }
 
-Contest::Contest(Device& device, const Workload& workload, const std::vector<Contender>& contenders,
+Contest::Contest(Device& device, const SheetRow& row, const std::vector<Contender>& contenders,
                  std::int64_t emulator_limit)
-    : device_(&device), workload_(workload) {
+    : device_(&device), workload_(row.workload), operation_(row.operation) {
+  if (operation_) {
+    enter_operation(contenders, emulator_limit);
+    return;
+  }
+  const Workload& workload = workload_;
   if (device.emulated()) {
     check_emulator_limit(workload.problem, emulator_limit);
     require_host_memory(operand_bytes(workload.problem));
@@ -134,6 +148,38 @@ Contest::Contest(Device& device, const Workload& workload, const std::vector<Con
   }
 }
 
+void Contest::enter_operation(const std::vector<Contender>& contenders,
+                              std::int64_t emulator_limit) {
+  const std::string& name = operation_->fields.at("op");
+  if (device_->emulated() && operation_->multiply_adds > static_cast<double>(emulator_limit)) {
+    throw Error(
+        fmt::format("this {} has {:.0f} multiply-adds, and the emulator's limit is {}: raise it "
+                    "with --emulator-limit",
+                    name, operation_->multiply_adds, emulator_limit));
+  }
+  if (device_->emulated()) require_host_memory(operation_->bytes());
+  for (const Contender& contender : contenders) {
+    if (!contender.tree.kernel_dir.empty() || !contender.tree.pipeline_file.empty()) {
+      throw Error(name + " runs only the built-in kernels: give no kernel folder or --source");
+    }
+    Outcome entry{contender};
+    const auto choose = [&] {
+      Rehearsal rehearsal =
+          rehearse(*operation_, device_->chip(), contender.request, contender.limits);
+      if (!rehearsal.products.empty()) entry.config = rehearsal.products.front().config();
+      operation_sources_ = std::move(rehearsal.sources);
+    };
+    if (entries_.empty()) {
+      choose();
+    } else if (contender.blas_choices == 0) {
+      at_place("against " + contender.label, choose);
+    } else {
+      entry.absence = fmt::format("it is given no {}, so it is not compared", name);
+    }
+    entries_.push_back(entry);
+  }
+}
+
 void Contest::compile(std::span<const Contest> contests) {
   if (contests.empty()) return;
   Device& device = *contests.front().device_;
@@ -144,12 +190,15 @@ void Contest::compile(std::span<const Contest> contests) {
   };
   for (const Contest& contest : contests) {
     const Problem& problem = contest.workload_.problem;
-    for (const Outcome& entry : contest.entries_) {
-      if (!entry.config) continue;
-      for (const KernelSource& source :
-           plan_sources(problem, device.chip(), *entry.config, entry.contender.tree)) {
+    const auto load = [&](const std::vector<KernelSource>& sources) {
+      for (const KernelSource& source : sources) {
         jobs.try_emplace(key_of(source), [&device, source] { device.load(source); });
       }
+    };
+    load(contest.operation_sources_);
+    for (const Outcome& entry : contest.entries_) {
+      if (!entry.config || contest.operation_) continue;
+      load(plan_sources(problem, device.chip(), *entry.config, entry.contender.tree));
     }
     if (device.emulated()) continue;
     for (const KernelSource& source : gpu_workbench_sources(problem, device.chip())) {
@@ -162,7 +211,40 @@ void Contest::compile(std::span<const Contest> contests) {
   });
 }
 
+std::vector<Outcome> Contest::hold_operation(const Method& method) const {
+  const bool timed = !device_->emulated() && operation_->multiply_adds > 0;
+  const int sets = timed ? sets_for(operation_->bytes(), device_->chip()) : 1;
+  const Stage stage(*device_, *operation_, sets);
+  std::vector<Outcome> outcomes = entries_;
+  std::vector<Outcome*> runners;
+  std::vector<Side> sides;
+  for (Outcome& entry : outcomes) {
+    if (!entry.absence.empty()) continue;
+    std::vector<BoundCall> calls;
+    for (int set = 0; set < sets; ++set) {
+      calls.push_back(stage.bind(set, entry.contender.request, entry.contender.limits));
+    }
+    entry.workspace_bytes = calls.front().workspace_bytes;
+    if (method.reference) {
+      entry.verdict = stage.verify(calls.front(), *method.reference);
+    } else {
+      stage.prepare(Pass::random);
+      calls.front().run(*device_, nullptr);
+    }
+    if (entry.wrong() && !still_works(*device_)) return outcomes;
+    if (!timed || entry.wrong()) continue;
+    runners.push_back(&entry);
+    sides.emplace_back([calls, workspace = allocate_poisoned(*device_, entry.workspace_bytes)](
+                           int set, void* stream) { calls[set].queue(stream, workspace.get()); });
+  }
+  if (!timed || outcomes.front().wrong()) return outcomes;
+  stage.prepare(Pass::random);
+  time_runners(stage.result(), sides, runners, schedule_for(operation_->multiply_adds), method);
+  return outcomes;
+}
+
 std::vector<Outcome> Contest::hold(const Method& method) const {
+  if (operation_) return hold_operation(method);
   const Problem& problem = workload_.problem;
   const bool timed = !device_->emulated() && multiply_adds(workload_) > 0;
   const Fixture fixture(*device_, workload_, timed ? sets_for(problem, device_->chip()) : 1);
@@ -188,12 +270,8 @@ std::vector<Outcome> Contest::hold(const Method& method) const {
   }
   if (!timed || outcomes.front().wrong()) return outcomes;
 
-  Schedule schedule = schedule_for(problem);
-  schedule.rounds = method.rounds.value_or(schedule.rounds);
-  schedule.turn_ms = method.turn_ms.value_or(schedule.turn_ms);
   const auto time_all = [&] {
-    const std::vector<double> times = time_sides(fixture, sides, schedule);
-    for (std::size_t i = 0; i < times.size(); ++i) runners[i]->microseconds = times[i];
+    time_runners(fixture, sides, runners, schedule_for(problem), method);
   };
   prepare_for_timing(fixture);
   if (stand_in) prepare_for_timing(*stand_in);

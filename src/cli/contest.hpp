@@ -1,4 +1,5 @@
-// One product, computed in several ways: each is verified, then all are timed against each other.
+// One product or operation, computed in several ways: each is verified, then all are timed against
+// each other.
 #pragma once
 
 #include <optional>
@@ -6,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "cli/sheet.hpp"
 #include "cli/timing.hpp"
 #include "cli/verify/verify.hpp"
 
@@ -56,7 +58,7 @@ class Contest {
  public:
   /// Chooses configurations, and refuses what cannot run. Allocates nothing. We come first among
   /// the `contenders`.
-  Contest(Device& device, const Workload& workload, const std::vector<Contender>& contenders,
+  Contest(Device& device, const SheetRow& row, const std::vector<Contender>& contenders,
           std::int64_t emulator_limit);
 
   /// The outcomes are in the order of the contenders.
@@ -66,8 +68,13 @@ class Contest {
   static void compile(std::span<const Contest> contests);
 
  private:
+  void enter_operation(const std::vector<Contender>& contenders, std::int64_t emulator_limit);
+  [[nodiscard]] std::vector<Outcome> hold_operation(const Method& method) const;
+
   Device* device_;
   Workload workload_;
+  std::shared_ptr<const Operation> operation_;
+  std::vector<KernelSource> operation_sources_;
   std::vector<Outcome> entries_;
 };
 

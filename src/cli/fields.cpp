@@ -91,6 +91,32 @@ void add_scale_fields(std::vector<Field>& fields) {
   }
 }
 
+void add_operation_fields(std::vector<Field>& fields) {
+  for (Field field : std::vector<Field>{
+           {"spec", "--spec", "An einsum's subscripts, such as 'bqd,bkd->bqk'"},
+           {"sizes", "--sizes",
+            "Its sizes, such as 'b=8 q=64'; or a list's, such as 64x32x128,8x8x8"},
+           {"depth", "--depth", "Of a 3D convolution's input"},
+           {"height", "--height", "Of a 2D or 3D convolution's input"},
+           {"width", "--width", "Of a convolution's input, or of an expert's hidden layer"},
+           {"channels", "--channels", "Of a convolution's input"},
+           {"filters", "--filters", "The channels of its output"},
+           {"kernel", "--kernel", "A filter's size: one for all axes, or such as 3x1"},
+           {"stride", "--stride", "The same for the stride (default 1)"},
+           {"padding", "--padding", "The same for the padding at each end (default 0)"},
+           {"dilation", "--dilation", "The same for the dilation (default 1)"},
+           {"conv_groups", "--conv-groups", "Groups of channels (default 1)"},
+           {"channel_order", "--channel-order", "last (default) or first, in all three tensors"},
+           {"tokens", "--tokens", "Rows of an expert layer's input"},
+           {"hidden", "--hidden", "Its columns"},
+           {"top_k", "--top-k", "How many experts each token has"},
+           {"input_format", "--input-format",
+            "The FP8 type to which the layer quantises its inputs"}}) {
+    field.of_operations = true;
+    fields.push_back(field);
+  }
+}
+
 }  // namespace
 
 const std::vector<Field>& known_fields() {
@@ -119,6 +145,9 @@ const std::vector<Field>& known_fields() {
          "The input that the whole batch shares: none (default), a or b"},
         {"batch_invariant", "--batch-invariant", "Give a row the same bits whatever M is", true},
         {"max_sms", "--max-sms", "The most SMs to occupy (default 0: all)"},
+        {"op", "--op",
+         "matmul, einsum, conv, conv_input_grad, conv_weight_grad, moe or list (default: as the "
+         "other flags imply)"},
         {"config"},  // its flag, --config, is read on its own
     };
     for (Field& field : fields) field.in_every_result = !field.flag.empty();
@@ -136,6 +165,7 @@ const std::vector<Field>& known_fields() {
          {"grouping", "--grouping", "rows (default with --experts), masked or depth"},
          {"routing", "--routing", "The groups' sizes: even (default), skewed, or such as 162/0/25"},
          {"gather", "--gather", "D's rows come from rows picked from an A of this many"}});
+    add_operation_fields(fields);
     return fields;
   }();
   return all;

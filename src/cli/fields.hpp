@@ -16,6 +16,7 @@ struct Field {
   std::string help{};
   bool is_switch = false;        // its flag takes no value
   bool in_every_result = false;  // else results have it only if a row does
+  bool of_operations = false;    // no product has it
 };
 
 const std::vector<Field>& known_fields();

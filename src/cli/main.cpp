@@ -19,7 +19,7 @@ struct Entry {
 
 std::vector<Entry> all_commands() {
   std::vector<Entry> all;
-  all.push_back({"run", "Compute one product, verify it and time it", make_run()});
+  all.push_back({"run", "Compute one product or operation, verify it and time it", make_run()});
   all.push_back({"bench", "Verify a sheet of products and time them against peers", make_bench()});
   all.push_back({"check", "Find races, deadlocks and needless barriers in a kernel", make_check()});
   all.push_back({"inspect", "Show what the compiler makes of a kernel", make_inspect()});
@@ -88,7 +88,7 @@ void add_fields(CLI::App& app, Fields& fields) {
     CLI::Option* option = field.is_switch
                               ? app.add_flag_callback(field.flag, turn_on, field.help)
                               : add_text(app, field.flag, field.help, set)->type_name("VALUE");
-    option->group("The product");
+    option->group(field.of_operations ? "Other operations" : "The product");
   }
 }
 

@@ -10,6 +10,7 @@
 #include "backend/probe.hpp"
 #include "cli/command.hpp"
 #include "cli/heights.hpp"
+#include "cli/operation.hpp"
 #include "cli/sheet.hpp"
 #include "cli/text.hpp"
 #include "jit/compile.hpp"
@@ -32,6 +33,7 @@ std::vector<Family> families_of(const Sheet& sheet, const SharedFlags& shared) {
   std::vector<Family> families;
   std::set<std::tuple<Problem, Limits, std::string, Heights>> seen;
   for (const SheetRow& row : sheet.rows) {
+    if (row.operation) continue;
     const std::string request = shared.for_row(row.fields).request();
     const auto add = [&](const Fields& fields, Heights heights) {
       const Workload tallest = workload_at(fields, heights.last);
@@ -74,10 +76,14 @@ class Precompile final : public Command {
     for (const Family& family : families) {
       products_ += family.heights.last - family.heights.first + 1;
     }
+    for (const SheetRow& row : sheet.rows) products_ += row.operation ? 1 : 0;
     progress(fmt::format("choosing kernels for {} products on {}", products_, target));
     if (!shared.emulate && chip.compute_capability >= 90) add(occupancy_probe(chip));
     const KernelTree tree = shared.tree();
     for (const Family& family : families) choose(family, chip, tree);
+    for (const SheetRow& row : sheet.rows) {
+      if (row.operation) choose(row, shared.for_row(row.fields).request(), chip);
+    }
     if (!dry_run_) compile(chip, shared.emulate);
 
     const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
@@ -117,6 +123,14 @@ class Precompile final : public Command {
           add(std::move(source));
         }
       });
+    });
+  }
+
+  void choose(const SheetRow& row, const std::string& request, const Chip& chip) {
+    at_place(row.place, [&] {
+      for (const KernelSource& source :
+           rehearse(*row.operation, chip, request, row.workload.limits).sources)
+        add(source);
     });
   }
 

@@ -34,8 +34,10 @@ void add_product(Json& record, const SheetRow& row, const std::vector<std::strin
     const auto given = row.fields.find(column);
     record[column] = given == row.fields.end() ? Json() : Json(given->second);
   }
+  if (row.operation) return;
   const Problem& problem = row.workload.problem;
-  record.update({{"m", problem.m},
+  record.update({{"op", "matmul"},
+                 {"m", problem.m},
                  {"n", problem.n},
                  {"k", problem.k},
                  {"batch", problem.batch},
@@ -54,10 +56,12 @@ void add_product(Json& record, const SheetRow& row, const std::vector<std::strin
 void add_outcome(Json& record, const std::string& prefix, const Outcome& outcome, double work) {
   const auto& verdict = outcome.verdict;
   const auto& time = outcome.microseconds;
+  const bool is_ours = !outcome.contender.label.empty() && outcome.contender.blas_choices == 0;
   const std::string trouble = trouble_in(outcome);
   record[prefix + "config"] = outcome.config ? Json(to_string(*outcome.config)) : Json();
-  record[prefix + "workspace_bytes"] = outcome.config ? Json(outcome.workspace_bytes) : Json();
+  record[prefix + "workspace_bytes"] = is_ours ? Json(outcome.workspace_bytes) : Json();
   record[prefix + "verified"] = verdict ? Json(verdict->passed()) : Json();
+  record[prefix + "sample"] = verdict && verdict->sample > 0 ? Json(verdict->sample) : Json();
   record[prefix + "relative_error"] =
       verdict && verdict->passed() ? Json(verdict->relative_error) : Json();
   record[prefix + "time_us"] = or_null(time);
@@ -83,11 +87,11 @@ Json records_of(const std::vector<Result>& results, const Device& device) {
     add_product(record, row, columns);
     record["device"] = device.name();
     record["emulated"] = device.emulated();
-    add_outcome(record, "", outcomes.front(), multiply_adds(row.workload));
+    add_outcome(record, "", outcomes.front(), row.multiply_adds());
 
     const auto add_peer = [&](const Json& label, const Outcome& peer) {
       record["peer"] = label;
-      add_outcome(record, "peer_", peer, multiply_adds(row.workload));
+      add_outcome(record, "peer_", peer, row.multiply_adds());
       record["speedup"] = or_null(speedup(outcomes.front(), peer));
       records.push_back(record);
     };

@@ -5,6 +5,7 @@
 
 #include "cli/blas.hpp"
 #include "cli/method_flags.hpp"
+#include "cli/operation.hpp"
 #include "cli/results.hpp"
 #include "cli/verify/tolerance.hpp"
 
@@ -22,8 +23,9 @@ void print_speed(const Outcome& outcome, double work, std::string_view remark = 
 
 void print_result(const Result& result, const Device& device, const std::string& no_gpu) {
   const Problem& problem = result.row.workload.problem;
+  const Operation* operation = result.row.operation.get();
   const Outcome& ours = result.outcomes.front();
-  fmt::print("product   {}\n", summary_of(problem));
+  fmt::print("{:<10}{}\n", operation != nullptr ? "operation" : "product", result.row.summary());
   fmt::print("device    {}{}\n", device.name(),
              device.emulated() ? " (emulated, so there is no speed to report)" : "");
   if (!no_gpu.empty()) fmt::print("no GPU    {}\n", no_gpu);
@@ -31,11 +33,16 @@ void print_result(const Result& result, const Device& device, const std::string&
   fmt::print("workspace {} bytes\n", ours.workspace_bytes);
   if (ours.wrong()) return fmt::print("WRONG     {}\n", trouble_in(ours));
   if (ours.verdict) {
-    fmt::print("verified  {}on small integers; relative error {:.2e} on random data\n",
-               rounds_in_epilogue(problem, Pass::exact) || has_smooth_activation(problem)
-                   ? ""
-                   : "exactly ",
+    const bool rounds = rounds_in_epilogue(problem, Pass::exact) || has_smooth_activation(problem);
+    fmt::print("verified  {}relative error {:.2e} on random data\n",
+               operation != nullptr && !operation->exact_on_integers ? ""
+               : rounds                                              ? "on small integers; "
+                        : "exactly on small integers; ",
                ours.verdict->relative_error);
+    if (ours.verdict->sample > 0) {
+      fmt::print("          on a sample of {} of the {} results\n", ours.verdict->sample,
+                 problem.m * problem.n * problem.batch);
+    }
     if (!problem.expression.empty()) {
       fmt::print("          the expression was evaluated by gemmloom, on the reference's sums\n");
     }
@@ -44,7 +51,7 @@ void print_result(const Result& result, const Device& device, const std::string&
   }
   if (device.emulated()) return;
 
-  const double work = multiply_adds(result.row.workload);
+  const double work = result.row.multiply_adds();
   const Outcome& blas = result.outcomes.back();
   const std::optional<double> ratio = speedup(ours, blas);
   const char* type = blas.in_bf16 ? " in bf16" : "";
@@ -60,8 +67,8 @@ class Run final : public Command {
 
   Exit run(const SharedFlags& shared) override {
     Device& device = shared.device();
-    const SheetRow row{.fields = shared.fields,
-                       .workload = shared.workload(default_extent(device))};
+    SheetRow row{.fields = shared.fields};
+    if (!row.read_operation()) row.workload = shared.workload(default_extent(device));
     const Method method = method_.method(shared);
     std::vector<Contender> contenders = {{.label = "gemmloom",
                                           .request = shared.request(),
@@ -71,7 +78,7 @@ class Run final : public Command {
       contenders.push_back({.label = blas_for(device.chip()).label, .blas_choices = 1});
     }
 
-    const Contest contest(device, row.workload, contenders, shared.emulator_limit);
+    const Contest contest(device, row, contenders, shared.emulator_limit);
     Contest::compile({&contest, 1});
     const Result result{row, contest.hold(method)};
     if (shared.json) {

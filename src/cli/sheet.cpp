@@ -6,6 +6,7 @@
 #include <boost/tokenizer.hpp>
 
 #include "cli/heights.hpp"
+#include "cli/operation.hpp"
 #include "cli/text.hpp"
 #include "plan/record.hpp"
 #include "support/csv.hpp"
@@ -117,12 +118,33 @@ void read_cells(SheetRow& row, const Cells& cells, const Cells& columns, Ranges 
      : columns[i] == "name" ? row.name
                             : row.fields[columns[i]]) = text;
   }
+  if (row.read_operation()) return;
   row.workload = ranges == Ranges::allowed && row.fields.contains("m")
                      ? workload_at(row.fields, parse_heights(row.fields.at("m"), "m").last)
                      : parse_workload(row.fields);
 }
 
 }  // namespace
+
+bool SheetRow::read_operation() {
+  operation = parse_operation(fields);
+  if (!operation) return false;
+  fields = operation->fields;
+  workload = operation->parts.back();
+  return true;
+}
+
+std::string SheetRow::summary() const {
+  return operation ? operation->summary : summary_of(workload.problem);
+}
+
+std::string SheetRow::arithmetic() const {
+  return operation ? operation->arithmetic : arithmetic_name(workload.problem);
+}
+
+double SheetRow::multiply_adds() const {
+  return operation ? operation->multiply_adds : cli::multiply_adds(workload);
+}
 
 Sheet read_sheet(const std::filesystem::path& path, const Fields& defaults, Ranges ranges) {
   const std::string file = path.string();

@@ -2,12 +2,15 @@
 #pragma once
 
 #include <filesystem>
+#include <memory>
 #include <string>
 #include <vector>
 
 #include "cli/fields.hpp"
 
 namespace gemmloom::cli {
+
+struct Operation;
 
 struct SheetRow {
   /// For messages: "dense.csv:12".
@@ -16,7 +19,16 @@ struct SheetRow {
   std::string name;
   /// The row's cells, over the defaults.
   Fields fields;
+  /// Of an operation, only its result and its limits.
   Workload workload;
+  /// Null for a product.
+  std::shared_ptr<const Operation> operation{};
+
+  /// Takes the operation that `fields` describe, if they describe one.
+  bool read_operation();
+  [[nodiscard]] std::string summary() const;
+  [[nodiscard]] std::string arithmetic() const;
+  [[nodiscard]] double multiply_adds() const;
 };
 
 struct Sheet {

@@ -32,7 +32,8 @@ std::string aligned(const Table& table) {
 }
 
 std::string status_of(const Outcome& outcome) {
-  return outcome.wrong() ? "WRONG" : outcome.verdict ? "verified" : "unverified";
+  if (!outcome.verdict) return "unverified";
+  return outcome.wrong() ? "WRONG" : outcome.verdict->sample > 0 ? "sample verified" : "verified";
 }
 
 /// The speedup if there is one, and otherwise what became of the peer.
@@ -49,14 +50,13 @@ Table table_of_rows(const std::vector<Result>& results, bool timed) {
   table[0].insert(table[0].end(), {"workspace", "config"});
 
   for (const Result& result : results) {
-    const Problem& problem = result.row.workload.problem;
     const Outcome& ours = result.outcomes.front();
-    std::vector cells = {result.row.group, result.row.name, summary_of(problem), status_of(ours)};
+    std::vector cells = {result.row.group, result.row.name, result.row.summary(), status_of(ours)};
     if (timed) {
       const auto& time = ours.microseconds;
       cells.push_back(time ? fmt::format("{:.2f}", *time) : "-");
-      cells.push_back(
-          time ? fmt::format("{:.1f}", tflops(multiply_adds(result.row.workload), *time)) : "-");
+      cells.push_back(time ? fmt::format("{:.1f}", tflops(result.row.multiply_adds(), *time))
+                           : "-");
     }
     for (const Outcome& peer : peers_of(result)) cells.push_back(standing(ours, peer));
     cells.push_back(std::to_string(ours.workspace_bytes));
@@ -94,8 +94,7 @@ std::vector<GroupSummary> summarize(const std::vector<Result>& results) {
     for (const Outcome& peer : peers_of(result)) {
       const std::optional<double> ratio = speedup(result.outcomes.front(), peer);
       if (!ratio) continue;
-      const GroupSummary fresh{result.row.group, arithmetic_name(result.row.workload.problem),
-                               peer.label()};
+      const GroupSummary fresh{result.row.group, result.row.arithmetic(), peer.label()};
       const auto found = std::ranges::find_if(groups, [&](const GroupSummary& group) {
         return lower_case(group.group) == lower_case(fresh.group) && group.dtype == fresh.dtype &&
                group.peer == fresh.peer;
@@ -118,8 +117,7 @@ bool has_finding(const std::vector<Result>& results) {
 
 std::string progress_line(const Result& result) {
   const Outcome& ours = result.outcomes.front();
-  std::string line =
-      fmt::format("{}: {}", summary_of(result.row.workload.problem), status_of(ours));
+  std::string line = fmt::format("{}: {}", result.row.summary(), status_of(ours));
   if (ours.wrong()) return fmt::format("{} {}", line, trouble_in(ours));
   if (ours.microseconds) line += fmt::format(", {:.2f} us", *ours.microseconds);
   for (const Outcome& peer : peers_of(result)) {

@@ -25,9 +25,12 @@ struct Schedule {
 };
 
 /// Long turns for work that runs into the power cap, and short ones otherwise.
+Schedule schedule_for(double multiply_adds);
+/// The same, but a product of few rows waits for memory, however large it is.
 Schedule schedule_for(const Problem& problem);
 
 /// How many operand sets it takes to keep every call's operands out of the chip's caches.
+int sets_for(double operand_bytes, const Chip& chip);
 int sets_for(const Problem& problem, const Chip& chip);
 
 /// Each side's median time for one call, in microseconds. The sides take turns, in an order that

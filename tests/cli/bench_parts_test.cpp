@@ -65,6 +65,15 @@ TEST(Sheet, ReadsTheDenseBenchmark) {
   EXPECT_EQ(read_sheet(GEMMLOOM_SOURCE_DIR "/bench/dense.csv").rows.size(), 86);
 }
 
+TEST(Sheet, ReadsTheOtherBenchmarks) {
+  const auto first = [](const std::string& name) {
+    return read_sheet(GEMMLOOM_SOURCE_DIR "/bench/" + name).rows.at(0);
+  };
+  EXPECT_EQ(first("grouped.csv").multiply_adds(), 128.0 * 28672 * 4096);
+  EXPECT_EQ(first("conv.csv").multiply_adds(), 64.0 * 56 * 56 * 64 * 64 * 9);
+  EXPECT_EQ(first("einsum.csv").multiply_adds(), 8.0 * 32 * 1024 * 1024 * 128);
+}
+
 TEST(Fields, GiveStrides) {
   const Problem problem =
       workload_of("m=2 n=3 k=4 batch=5 layout=crc lda=8 broadcast=b d_offset=1").problem;

@@ -44,6 +44,61 @@ TEST_F(CommandLine, BenchComparesNoFusedRowWithTheVendorsLibrary) {
   EXPECT_TRUE(results.at(3).at("peer_failure").is_null());
 }
 
+TEST_F(CommandLine, BenchVerifiesGroupsAndComparesThemWithNoVendorsLibrary) {
+  write("s.csv",
+        "m,n,k,experts,grouping,routing,gather,out_dtype,d_block,expression\n"
+        "70,16,24,9,,skewed,5,fp8_e4m3,1x8,acc + 1\n20,16,24,,depth,3/0/17\n");
+  const json results = document("bench s.csv --emulate --against cublas -o out.csv").at("results");
+  for (const json& record : results) {
+    EXPECT_EQ(record.at("verified"), true);
+    EXPECT_THAT(record.at("peer_failure"), HasSubstr("no groups or gathered rows"));
+  }
+  EXPECT_EQ(document("bench out.csv --emulate").at("results").at(1).at("routing"), "3/0/17");
+}
+
+TEST_F(CommandLine, BenchVerifiesEveryOperationAndItsResultsNameThem) {
+  write("s.csv",
+        "op,spec,sizes,batch,height,width,channels,filters,kernel,stride,padding,conv_groups,"
+        "tokens,hidden,experts,top_k\n"
+        ",\"bqd,bkd->kbq\",b=2 q=5 k=3 d=8\n"
+        ",,\"8x8x8, 3x16x24\"\n"
+        ",,,2,5,6,16,32,3x2,2,1,2\n"
+        "conv_input_grad,,,2,5,6,16,32,3x2,2,1,2\n"
+        "conv_weight_grad,,,2,5,6,16,32,3x2,2,1,2\n"
+        ",,,,,16,,,,,,,5,24,4,2\n");
+  const json results = document("bench s.csv --emulate -o out.csv").at("results");
+  std::vector<std::string> names;
+  for (const json& record : results) {
+    names.push_back(record.at("op"));
+    EXPECT_EQ(record.at("verified"), true) << record.at("failure");
+    EXPECT_TRUE(record.at("sample").is_null());
+  }
+  EXPECT_THAT(names, testing::ElementsAre("einsum", "list", "conv", "conv_input_grad",
+                                          "conv_weight_grad", "moe"));
+  EXPECT_EQ(results.at(2).at("dilation"), "1");
+  EXPECT_EQ(document("bench out.csv --emulate").at("results"), results);
+  EXPECT_EQ(document("precompile out.csv --emulate").at("compiled"), 0);
+}
+
+TEST_F(CommandLine, ABadOperationGetsOneMessage) {
+  const std::string conv = " --width 8 --channels 8 --filters 8 --kernel 3";
+  expect_refusal("run --op fft", "conv_weight_grad");
+  expect_refusal("run --op conv --channels 8", "width is missing");
+  expect_refusal("run -m 8" + conv, "conv takes no m");
+  expect_refusal("run --op conv_input_grad --bias" + conv, "conv_input_grad takes no bias");
+  expect_refusal("run --dilation 9" + conv, "the filter spans 19");
+  expect_refusal("run --conv-groups 3" + conv, "does not divide");
+  expect_refusal("run --dtype int8" + conv, "of floats");
+  expect_refusal("run --emulate --emulator-limit 9" + conv, "--emulator-limit");
+  expect_refusal("run --kernel-dir " GEMMLOOM_SOURCE_DIR "/include/gemmloom/kernel" + conv,
+                 "built-in");
+  expect_refusal("run --stride 2", "a product takes no stride");
+  expect_refusal("run --spec ik,kj->ij --sizes i=2,j=2", "sizes has no k");
+  expect_refusal("run --spec ik,kj->ii --sizes i=2,j=2,k=2", "more than once");
+  expect_refusal("run --sizes 8x8", "such as 64x32x128");
+  expect_refusal("run --tokens 1 --hidden 8 --width 8 --experts 2 --top-k 3", "top_k is 3");
+}
+
 TEST_F(CommandLine, RunSaysWhenItDidNotVerify) {
   EXPECT_TRUE(document("run -m 8 -n 8 -k 8 --verify none").at("verified").is_null());
 }

@@ -63,6 +63,29 @@ TEST_F(Record, ReadsBackAsTheSameProblemsAndFeedsOtherCommands) {
   EXPECT_FALSE(again.fields.contains("config"));
 }
 
+TEST_F(Record, ReadsBackGroupsAndLeavesOutWhatNoRowDescribes) {
+  const ScopedVariable file("GEMMLOOM_RECORD", path_of("r.csv"));
+  std::vector<Problem> problems;
+  for (const char* line :
+       {"experts=4 gather=3 bias=1 b_dtype=int4 b_block=1x8 preshuffled=1", "experts=4 broadcast=b",
+        "experts=2 grouping=masked beta=1", "experts=3 grouping=depth layout=cr", "gather=30"}) {
+    problems.push_back(workload_of(std::string("m=9 n=16 k=32 ") + line).problem);
+    record(problems.back(), "", {});
+  }
+  Problem listed = workload_of("m=1 n=2 k=3").problem;
+  listed.listed = true;
+  record(listed, "", {});
+  const Sheet sheet = read_sheet(path_of("r.csv"));
+  ASSERT_EQ(sheet.rows.size(), problems.size());
+  for (std::size_t i = 0; i < problems.size(); ++i) {
+    const SheetRow& row = sheet.rows[i];
+    EXPECT_EQ(row.workload.problem, problems[i]);
+    const Problem taller = workload_at(for_any_height(row.fields, problems[i], 99), 99).problem;
+    EXPECT_EQ(taller.grouping, problems[i].grouping);
+    EXPECT_EQ(taller.batch, problems[i].batch);
+  }
+}
+
 TEST_F(Record, ThreadsAndProcessesWriteEachRowOnce) {
   const ScopedVariable file("GEMMLOOM_RECORD", path_of("r.csv"));
   const auto record_all = [] {

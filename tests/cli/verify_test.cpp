@@ -8,6 +8,7 @@
 
 #include "cli/describe.hpp"
 #include "cli/host_product.hpp"
+#include "cli/operation.hpp"
 
 namespace gemmloom::cli {
 namespace {
@@ -54,6 +55,44 @@ TEST(Verify, FailsAProductThatMisreadsItsGroups) {
   const auto shift = [](auto& /*sizes*/, std::vector<int>& a_rows) { a_rows[4] ^= 1; };
   EXPECT_THAT(failure_of("m=9 n=8 k=9 gather=4", {.misroute = shift}, Pass::exact),
               HasSubstr("at row 4"));
+}
+
+/// Verifies the library's result, once `tamper` has changed it.
+Verdict tampered(const Operation& operation, const std::function<void(const Matrix&)>& tamper) {
+  const Stage stage(open_device({}, true), operation);
+  BoundCall call = stage.bind(0, "", {});
+  call.queue = [&, queue = call.queue](void* stream, void* workspace) {
+    queue(stream, workspace);
+    tamper(matrix_of(stage.result().view(Role::d)));
+  };
+  return stage.verify(call, Reference::cpu);
+}
+
+TEST(Verify, FailsWrongOperations) {
+  const auto scale = [](const Matrix& d) {
+    for (plain::Index i = 0; i < d.count(); ++i) d.store(i, d.load(i) * 1.03);
+  };
+  for (const char* line : {"spec=bqd,bkd->kbq sizes=b=2,q=5,k=3,d=8", "sizes=8x8x8,3x16x24",
+                           "tokens=20 hidden=24 width=16 experts=4 top_k=2"}) {
+    SCOPED_TRACE(line);
+    const auto operation = parse_operation(fields_of(line));
+    EXPECT_EQ(tampered(*operation, [](const Matrix& /*d*/) {}).failure, "");
+    EXPECT_NE(tampered(*operation, scale).failure, "");
+    EXPECT_THAT(tampered(*operation, [](const Matrix& d) { d.store(d.count(), 0); }).failure,
+                HasSubstr("outside D's elements"));
+  }
+}
+
+TEST(Verify, SamplesALargeOperationAndStillFindsWhatWasNotWritten) {
+  Operation operation = *parse_operation(fields_of("spec=ik,jk->ij sizes=i=64,j=64,k=8"));
+  operation.multiply_adds = 1e12;
+  const Verdict right = tampered(operation, [](const Matrix& /*d*/) {});
+  EXPECT_EQ(right.failure, "");
+  EXPECT_EQ(right.sample, 256);
+  EXPECT_THAT(tampered(operation, [](const Matrix& d) { d.store(d.count() - 1, 1e4); }).failure,
+              HasSubstr("row 63, column 63"));
+  EXPECT_THAT(tampered(operation, [](const Matrix& d) { d.store_poison(1); }).failure,
+              HasSubstr("not written"));
 }
 
 TEST(Elements, RoundToNearestEvenWithinTheRange) {

@@ -2,6 +2,7 @@
 #include <nlohmann/json.hpp>
 
 #include "cli/describe.hpp"
+#include "cli/operation.hpp"
 #include "hip/with_double.hpp"
 
 namespace gemmloom::tests {
@@ -50,6 +51,24 @@ TEST_F(HipCommand, RunTimesAQuantisedProductBesideRocblasInBf16) {
     EXPECT_EQ(result.status, 0);
     EXPECT_THAT(result.output, HasSubstr("x rocBLAS in bf16"));
   }
+}
+
+TEST_F(HipCommand, RunTimesGroupsAndOtherOperationsAlone) {
+  const auto expect_timed = [](const ProgramResult& result) {
+    EXPECT_EQ(result.status, 0);
+    for (const char* line : {"verified  ", " TFLOPS\n", "rocblas   not timed: it is given no"}) {
+      EXPECT_THAT(result.output, HasSubstr(line));
+    }
+  };
+  teach(cli::workload_of("m=40 n=48 k=64 experts=3 gather=9").problem);
+  expect_timed(gemmloom({"run", "--routing", "7/0/30", "--gather", "9", "--verify", "cpu"}));
+
+  const auto layer =
+      cli::parse_operation(cli::fields_of("tokens=3 hidden=64 width=48 experts=3 top_k=2"));
+  teach(cli::rehearse(*layer, open_device("mi300x", true).chip(), "", {}).sources);
+  const ScopedVariable path("LD_LIBRARY_PATH", GEMMLOOM_BINARY_DIR "/doubles");
+  expect_timed(run_program(GEMMLOOM_COMMAND, {"run", "--tokens", "3", "--hidden", "64", "--width",
+                                              "48", "--experts", "3", "--top-k", "2"}));
 }
 
 TEST_F(HipCommand, BenchTakesRocblasAndRefusesCublas) {

@@ -32,8 +32,12 @@ class WithDouble : public testing::Test {
   /// Lets the double run the kernels of this product.
   void teach(const Problem& problem, const std::string& request = "") {
     const Chip chip = find_chip("mi300x");
-    for (const KernelSource& source :
-         plan_sources(problem, chip, choose_config(problem, chip, request))) {
+    teach(plan_sources(problem, chip, choose_config(problem, chip, request)));
+  }
+
+  void teach(const std::vector<KernelSource>& sources) {
+    const Chip chip = find_chip("mi300x");
+    for (const KernelSource& source : sources) {
       folder.add(jit::digest_of({jit::compile_for_gpu(source, chip).image}),
                  jit::compile_for_emulator(source).image);
     }

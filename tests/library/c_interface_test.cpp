@@ -22,8 +22,12 @@ static_assert(offsetof(gemmloom_options, emulator_limit) == 64);
 static_assert(offsetof(gemmloom_options, residual) == 88);
 static_assert(offsetof(gemmloom_operands, residual) == 64);
 
-static_assert(offsetof(gemmloom_options, tensors) == 152 && sizeof(gemmloom_options) == 160);
-static_assert(offsetof(gemmloom_operands, tensors) == 136 && sizeof(gemmloom_operands) == 144);
+static_assert(offsetof(gemmloom_options, tensors) == 152);
+static_assert(offsetof(gemmloom_operands, tensors) == 136);
+static_assert(offsetof(gemmloom_options, a_rows) == 176 && sizeof(gemmloom_options) == 184);
+static_assert(offsetof(gemmloom_operands, a_rows) == 152 && sizeof(gemmloom_operands) == 160);
+static_assert(sizeof(gemmloom_experts) == 40 && sizeof(gemmloom_routing) == 32);
+static_assert(sizeof(gemmloom_tensor) == 48 && sizeof(gemmloom_convolution) == 88);
 static_assert(sizeof(gemmloom_scales) == 64 && sizeof(gemmloom_output_scales) == 40);
 
 template <class Enum>
@@ -36,7 +40,10 @@ static_assert(same(GEMMLOOM_FP8_E4M3, DType::fp8_e4m3) &&
               same(GEMMLOOM_FP8_E5M2_FNUZ, DType::fp8_e5m2_fnuz) &&
               same(GEMMLOOM_INT8, DType::int8) && same(GEMMLOOM_INT4, DType::int4) &&
               same(GEMMLOOM_FP4_E2M1, DType::fp4_e2m1) && same(GEMMLOOM_E8M0, DType::e8m0) &&
-              same(GEMMLOOM_INT32, DType::int32));
+              same(GEMMLOOM_INT32, DType::int32) && same(GEMMLOOM_INT64, DType::int64));
+static_assert(same(GEMMLOOM_GROUPING_ROWS, Grouping::rows) &&
+              same(GEMMLOOM_GROUPING_MASKED, Grouping::masked) &&
+              same(GEMMLOOM_GROUPING_DEPTH, Grouping::depth));
 static_assert(same(GEMMLOOM_PRECISION_FAST_SUMS, Precision::fast_sums) &&
               same(GEMMLOOM_GATE_HALVES, Gate::halves) &&
               same(GEMMLOOM_GATE_INTERLEAVED, Gate::interleaved) &&
@@ -268,7 +275,8 @@ TEST_F(CInterface, NamesTheFieldAtFault) {
   refused_with(a.size, 0, "a->size is 0");
   refused_with(options.size, sizeof(void*), "options->size is 8");
   refused_with(d.size, SIZE_MAX, "d->size");
-  refused_with(b.dtype, 13, "b->dtype is 13");
+  refused_with(b.dtype, 14, "b->dtype is 14");
+  refused_with(options.grouping, 4, "options->grouping is 4");
   refused_with(b.dtype, (std::int64_t{1} << 32) + GEMMLOOM_F32, "b->dtype");
   refused_with(options.precision, -1, "options->precision is -1");
   refused_with(options.activation, 5, "options->activation is 5");
@@ -286,6 +294,121 @@ TEST_F(CInterface, NamesTheFieldAtFault) {
   refused_with(a.data, nullptr, "A is a null pointer");
   refused_with(a.rows, 1, "A is 1x2");
   EXPECT_THAT(d_data, Each(-1));
+}
+
+TEST_F(CInterface, GroupsAndGathersRows) {
+  alignas(16) const std::array<float, 8> weights{1, 0, 0, 1, 5, 6, 7, 8};
+  const std::array<std::int32_t, 2> ends{1, 3};
+  const std::array<std::int32_t, 4> rows{1, 0, 1, 0};
+  const gemmloom_view group_sizes{sizeof group_sizes, ends.data(), GEMMLOOM_INT32, 1, 2, 0, 1};
+  const gemmloom_view a_rows{sizeof a_rows, rows.data(), GEMMLOOM_INT32, 1, 4, 0, 1};
+  b = {sizeof b, weights.data(), GEMMLOOM_F32, 2, 2, 2, 1, 2, 4};
+  d.rows = 4;
+  options.grouping = GEMMLOOM_GROUPING_ROWS;
+  options.group_sizes = &group_sizes;
+  options.a_rows = &a_rows;
+  ASSERT_EQ(multiply(), GEMMLOOM_OK) << gemmloom_last_error();
+  EXPECT_THAT(d_data, ElementsAre(3, 4, 19, 22, 43, 50, -1, -1));
+
+  const std::array<std::int32_t, 2> other_ends{0, 4};
+  ASSERT_EQ(run_planned({.size = sizeof(gemmloom_operands),
+                         .a = a.data,
+                         .b = b.data,
+                         .d = d_data.data(),
+                         .group_sizes = other_ends.data(),
+                         .a_rows = rows.data()}),
+            GEMMLOOM_OK);
+  EXPECT_THAT(d_data, ElementsAre(43, 50, 19, 22, 43, 50, 19, 22));
+}
+
+TEST_F(CInterface, TakesOptionsFromBeforeTheyHadGroups) {
+  options.size = offsetof(gemmloom_options, grouping);
+  options.grouping = -1;
+  ASSERT_EQ(multiply(), GEMMLOOM_OK) << gemmloom_last_error();
+  EXPECT_EQ(d_data[3], 50);
+}
+
+TEST_F(CInterface, MultipliesAList) {
+  const gemmloom_view second = square(&d_data[4]);
+  const std::array<const gemmloom_view*, 2> left{&a, &b};
+  std::array<const gemmloom_view*, 2> right{&b, &a};
+  const std::array<const gemmloom_view*, 2> results{&d, &second};
+  const auto call = [&](int count) {
+    return gemmloom_matmul_list(count, left.data(), right.data(), results.data(), &options);
+  };
+  ASSERT_EQ(call(2), GEMMLOOM_OK) << gemmloom_last_error();
+  EXPECT_THAT(d_data, ElementsAre(19, 22, 43, 50, 23, 34, 31, 46));
+  EXPECT_EQ(gemmloom_matmul_list(0, nullptr, nullptr, nullptr, &options), GEMMLOOM_OK);
+  EXPECT_REFUSED(call(-1), "count is -1");
+  right[1] = nullptr;
+  EXPECT_REFUSED(call(2), "b[1] is a null pointer");
+}
+
+TEST_F(CInterface, RunsAnExpertLayer) {
+  alignas(16) const std::array<float, 8> first{1, 0, 0, 1, 5, 6, 7, 8};
+  alignas(16) const std::array<float, 8> second{2, 0, 0, 2, 0, 1, 1, 0};
+  const std::array<std::int64_t, 4> chosen{1, 0, -1, 0};
+  const gemmloom_view ups{sizeof ups, first.data(), GEMMLOOM_F32, 2, 2, 2, 1, 2, 4};
+  const gemmloom_view downs{sizeof downs, second.data(), GEMMLOOM_F32, 2, 2, 2, 1, 2, 4};
+  const gemmloom_view ids{sizeof ids, chosen.data(), GEMMLOOM_INT64, 2, 2, 2, 1};
+  const gemmloom_experts gate_up{sizeof gate_up, &ups};
+  gemmloom_experts down{sizeof down, &downs};
+  const gemmloom_routing routing{sizeof routing, &ids, &b};
+  ASSERT_EQ(gemmloom_moe(&a, &gate_up, &down, &routing, &d, &options), GEMMLOOM_OK)
+      << gemmloom_last_error();
+  // 5 (22, 19) + 6 (2, 4), and 8 (6, 8).
+  EXPECT_THAT(d_data, ElementsAre(122, 119, 48, 64, -1, -1, -1, -1));
+  down.weights = nullptr;
+  EXPECT_REFUSED(gemmloom_moe(&a, &gate_up, &down, &routing, &d, &options),
+                 "down->weights is a null");
+}
+
+template <std::size_t Rank>
+gemmloom_tensor tensor_of(const float* data, const std::array<std::int64_t, Rank>& shape) {
+  return {sizeof(gemmloom_tensor), data, GEMMLOOM_F32, Rank, shape.data()};
+}
+
+TEST_F(CInterface, ContractsTensors) {
+  const std::array<std::int64_t, 2> shape{2, 2};
+  const std::array<std::int64_t, 2> by_columns{1, 2};
+  gemmloom_tensor left = tensor_of(a_data.data(), shape);
+  gemmloom_tensor right = tensor_of(b_data.data(), shape);
+  right.strides = by_columns.data();
+  const gemmloom_tensor result = tensor_of(d_data.data(), shape);
+  options.beta = 2;
+  const auto call = [&](const char* spec, const gemmloom_tensor* c) {
+    return gemmloom_einsum(spec, &left, &right, &result, &options, c);
+  };
+  ASSERT_EQ(call("ik,jk->ji", &result), GEMMLOOM_OK) << gemmloom_last_error();
+  EXPECT_THAT(d_data, ElementsAre(17, 41, 20, 48, -1, -1, -1, -1));
+  EXPECT_REFUSED(call(nullptr, &result), "spec is a null pointer");
+  EXPECT_REFUSED(call("ik,jk->ji", nullptr), "c is a null pointer");
+  left.rank = 13;
+  EXPECT_REFUSED(call("ik,jk->ji", &result), "a->rank is 13");
+  options.c = &d;
+  EXPECT_REFUSED(call("ik,jk->ji", &result), "takes c as an argument");
+}
+
+TEST_F(CInterface, ConvolvesWithBothGradients) {
+  const std::array<std::int64_t, 3> four{1, 1, 4};
+  const std::array<std::int64_t, 3> three{1, 1, 3};
+  const std::array<std::int64_t, 3> two{1, 1, 2};
+  const gemmloom_tensor x = tensor_of(a_data.data(), four);
+  const gemmloom_tensor weight = tensor_of(b_data.data(), two);
+  const gemmloom_tensor y = tensor_of(d_data.data(), three);
+  const gemmloom_tensor dy = tensor_of(b_data.data(), three);
+  const gemmloom_convolution strided{.size = sizeof strided, .stride = {2}, .padding = {1}};
+  ASSERT_EQ(gemmloom_conv(&x, &weight, &y, nullptr, &options, &dy), GEMMLOOM_OK)
+      << gemmloom_last_error();
+  EXPECT_THAT(d_data, ElementsAre(17 + 5, 28 + 6, 39 + 7, -1, -1, -1, -1, -1));
+
+  const gemmloom_tensor dx = tensor_of(d_data.data(), four);
+  const gemmloom_tensor dw = tensor_of(&d_data[4], two);
+  ASSERT_EQ(gemmloom_conv_input_grad(&dy, &weight, &dx, &strided, &options), GEMMLOOM_OK)
+      << gemmloom_last_error();
+  ASSERT_EQ(gemmloom_conv_weight_grad(&dy, &x, &dw, &strided, &options), GEMMLOOM_OK)
+      << gemmloom_last_error();
+  EXPECT_THAT(d_data, ElementsAre(30, 30, 36, 35, 40, 23, -1, -1));
 }
 
 TEST_F(CInterface, TakesANewerStructUnlessItsNewFieldsAreSet) {

@@ -8,9 +8,6 @@
 namespace gemmloom::cli {
 namespace {
 
-/// One element may have this many times the error that is allowed on average.
-constexpr double outlier = 10;
-
 bool is_tf32(const Problem& problem) {
   return problem.precision == Precision::tf32 && problem.input == DType::f32;
 }

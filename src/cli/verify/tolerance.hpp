@@ -6,6 +6,9 @@
 
 namespace gemmloom::cli {
 
+/// One element may have this many times the error that is allowed on average.
+constexpr double outlier = 10;
+
 /// Whether there is a gate, an expression, or a division by a scale that is no power of two.
 bool rounds_in_epilogue(const Problem& problem, Pass pass);
 

@@ -15,11 +15,6 @@ namespace {
 
 using plain::Index;
 
-std::unique_ptr<Workbench> workbench_for(Device& device, Reference reference) {
-  if (device.emulated()) return cpu_workbench();
-  return reference == Reference::cpu ? host_workbench(device) : gpu_workbench(device);
-}
-
 /// `other` is the type of the other factor.
 plain::Scaling scaling_of(const Fixture& fixture, Role role, const ScaleGrid& grid, DType other) {
   const ScaleRoles roles = scale_roles(role);
@@ -110,7 +105,27 @@ std::string stray_writes(const Fixture& fixture, Role role, std::string_view nam
                      word, tally.index * word - lead_of(fixture, role));
 }
 
+Verdict verdict_of(const Fixture& fixture, Pass pass, const plain::Tally& tally,
+                   const std::string& fault_in_scales, Workbench& workbench) {
+  const Problem& problem = fixture.workload().problem;
+  std::string fault = fault_in(tally, as_stored(matrix_of(fixture.view(Role::d))), pass);
+  if (fault.empty()) fault = fault_in_scales;
+  const char* elements = problem.has_ragged_rows() ? "the rows of D's groups" : "D's elements";
+  if (fault.empty()) fault = stray_writes(fixture, Role::d, elements, workbench);
+  if (fault.empty()) fault = stray_writes(fixture, Role::d_scales, "D's scales", workbench);
+  if (!fault.empty()) {
+    return {
+        fmt::format("on {}, {}", pass == Pass::exact ? "small integers" : "random data", fault)};
+  }
+  return {.relative_error = tally.reference > 0 ? std::sqrt(tally.error / tally.reference) : 0};
+}
+
 }  // namespace
+
+std::unique_ptr<Workbench> workbench_for(Device& device, Reference reference) {
+  if (device.emulated()) return cpu_workbench();
+  return reference == Reference::cpu ? host_workbench(device) : gpu_workbench(device);
+}
 
 plain::Format format_of(DType dtype) { return static_cast<plain::Format>(dtype); }
 
@@ -155,15 +170,18 @@ void prepare(const Fixture& fixture, Pass pass) {
 Verdict verify_pass(const Fixture& fixture, const Multiply& multiply, Pass pass,
                     Reference reference) {
   Device& device = fixture.device();
-  const std::unique_ptr<Workbench> workbench = workbench_for(device, reference);
-  fill_inputs(fixture, pass, *workbench);
+  prepare(fixture, pass);
   try {
     multiply(fixture.operands());
     device.synchronize();
   } catch (const Error& error) {
     return {fmt::format("the product failed: {}", error.what())};
   }
+  return judge_pass(fixture, pass, reference);
+}
 
+Verdict judge_pass(const Fixture& fixture, Pass pass, Reference reference) {
+  const std::unique_ptr<Workbench> workbench = workbench_for(fixture.device(), reference);
   const Problem& problem = fixture.workload().problem;
   plain::Comparison task = comparison_of(fixture, pass);
   const Memory evaluated = problem.expression.empty() || problem.empty()
@@ -175,16 +193,11 @@ Verdict verify_pass(const Fixture& fixture, const Multiply& multiply, Pass pass,
     task.witnesses = reinterpret_cast<plain::Word*>(witnesses.get());
   }
   const plain::Tally tally = workbench->compare(task);
-  std::string fault = fault_in(tally, as_stored(task.d), pass);
-  if (fault.empty()) fault = unwitnessed_scales(task, *workbench);
-  const char* elements = problem.has_ragged_rows() ? "the rows of D's groups" : "D's elements";
-  if (fault.empty()) fault = stray_writes(fixture, Role::d, elements, *workbench);
-  if (fault.empty()) fault = stray_writes(fixture, Role::d_scales, "D's scales", *workbench);
-  if (!fault.empty()) {
-    return {
-        fmt::format("on {}, {}", pass == Pass::exact ? "small integers" : "random data", fault)};
-  }
-  return {.relative_error = tally.reference > 0 ? std::sqrt(tally.error / tally.reference) : 0};
+  return verdict_of(fixture, pass, tally, unwitnessed_scales(task, *workbench), *workbench);
+}
+
+Verdict judge_pass(const Fixture& fixture, Pass pass, const plain::Tally& tally) {
+  return verdict_of(fixture, pass, tally, {}, *workbench_for(fixture.device(), Reference::device));
 }
 
 Verdict verify(const Fixture& fixture, const Multiply& multiply, Reference reference) {
@@ -193,19 +206,26 @@ Verdict verify(const Fixture& fixture, const Multiply& multiply, Reference refer
   return verify_pass(fixture, multiply, Pass::random, reference);
 }
 
-Multiply multiply_with(const LaunchPlan& plan) {
+std::function<void(const std::function<void(void*)>&)> with_guarded_workspace(Device& device,
+                                                                              std::size_t bytes) {
   using Guard = std::array<std::uint8_t, 1024>;
-  const std::size_t bytes = plan.workspace_bytes();
-  const Memory workspace = allocate_poisoned(plan.device(), bytes + sizeof(Guard));
-  return [=](const Operands& operands) {
-    plan.device().fill(workspace.get(), poison, bytes + sizeof(Guard));
-    plan.run(operands, nullptr, bytes == 0 ? nullptr : workspace.get());
-    plan.device().synchronize();
+  const Memory workspace = allocate_poisoned(device, bytes + sizeof(Guard));
+  return [=, &device](const std::function<void(void*)>& use) {
+    device.fill(workspace.get(), poison, bytes + sizeof(Guard));
+    use(bytes == 0 ? nullptr : workspace.get());
+    device.synchronize();
     Guard guard{};
-    plan.device().copy(guard.data(), workspace.get() + bytes, guard.size());
+    device.copy(guard.data(), workspace.get() + bytes, guard.size());
     if (std::ranges::any_of(guard, [](std::uint8_t byte) { return byte != poison; })) {
       throw Error("it wrote past the end of its workspace");
     }
+  };
+}
+
+Multiply multiply_with(const LaunchPlan& plan) {
+  return [plan, run = with_guarded_workspace(plan.device(), plan.workspace_bytes())](
+             const Operands& operands) {
+    run([&](void* workspace) { plan.run(operands, nullptr, workspace); });
   };
 }
 
