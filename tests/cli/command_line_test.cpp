@@ -189,7 +189,8 @@ TEST_F(CommandLine, AnInterruptedBenchKeepsItsRows) {
 
 TEST_F(CommandLine, AWrongKernelTreeIsAFindingOnEitherSide) {
   write("s.csv", "m,n,k\n8,8,8\n");
-  write_edited_tree("epilogue/finish.hpp", "sums[i] *= pick(", "sums[i] = sums[i] + 1 * pick(");
+  write_edited_tree("epilogue/finish.hpp", "if constexpr (S.reads_c) {",
+                    "for (Value& sum : sums) sum += 1;\nif constexpr (S.reads_c) {");
   const Reply ours = gemmloom("run -m 8 -n 8 -k 8 --kernel-dir tree");
   EXPECT_EQ(ours.status, 1) << ours.err;
   EXPECT_THAT(ours.out, HasSubstr("64 of 64 elements are wrong"));
