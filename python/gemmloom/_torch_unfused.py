@@ -71,7 +71,7 @@ def finished(
     if gate == "halves":
         result, up = sums.chunk(2, -1)
     elif gate == "interleaved":
-        result, up = sums.unflatten(-1, (-1, 2)).unbind(-1)
+        result, up = torch.unflatten(sums, -1, (-1, 2)).unbind(-1)
     if activation is not None:
         result = _ACTIVATIONS[activation](result)
     if up is not None:

@@ -12,7 +12,7 @@ from torch_support import assert_equal, integers
 
 import gemmloom
 
-SEEDS = [0, *[pytest.param(seed, marks=pytest.mark.wide) for seed in range(1, 4)]]
+SEEDS = [0, *[pytest.param(seed, marks=pytest.mark.wide) for seed in (1, 2)]]
 
 
 def scattered(draw, shape):

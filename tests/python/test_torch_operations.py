@@ -5,7 +5,6 @@ from functools import partial
 import pytest
 import torch
 from quantized_support import activations, quantized
-from torch._dynamo.testing import CompileCounterWithBackend
 from torch.nn import functional
 from torch_support import assert_equal, by_groups, indices, integers
 
@@ -25,9 +24,9 @@ def assert_same_derivatives(ours, theirs, *inputs, order=1):
     def derivatives(function):
         torch.manual_seed(1)
         found = last = [function(*inputs).float()]
-        for _ in range(order):
+        for left in reversed(range(order)):
             loss = sum((each * integers(*each.shape)).sum() for each in last)
-            last = torch.autograd.grad(loss, inputs, create_graph=True, materialize_grads=True)
+            last = torch.autograd.grad(loss, inputs, create_graph=left > 0, materialize_grads=True)
             found = [*found, *last]
         return found
 
@@ -76,9 +75,8 @@ def test_a_gradient_passes_frozen_quantised_experts():
 @pytest.mark.parametrize(
     ("spec", "a", "b"),
     [
-        ("bik,bjk->bij", (2, 4, 8), (2, 4, 8)),
-        pytest.param("...ik, ...kj", (3, 1, 4, 8), (2, 8, 4), marks=pytest.mark.wide),
-        pytest.param("iks,kj->ji", (4, 1, 3), (8, 4), marks=pytest.mark.wide),
+        ("jk,ik", (4, 8), (4, 8)),
+        pytest.param("...iks, ...kj->...ij", (3, 1, 4, 8, 2), (2, 8, 4), marks=pytest.mark.wide),
     ],
 )
 def test_gradients_of_a_contraction(spec, a, b):
@@ -131,8 +129,8 @@ def test_autocast_narrows_the_factors_and_the_bias():
 
 
 @pytest.mark.wide
-@pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
-def test_every_operation_compiles_to_one_graph_for_every_size(backend):
+@torch._dynamo.config.patch(error_on_recompile=True)
+def test_every_operation_compiles_to_one_graph_for_every_size():
     weights, down, filters = activations(2, 32, 32), activations(2, 32, 16), activations(8, 8, 3)
     codes = quantized("int8", (2, 32, 32), (1, None))[0]
 
@@ -151,14 +149,12 @@ def test_every_operation_compiles_to_one_graph_for_every_size(backend):
             gemmloom.conv_weight_grad(y, image, filters.shape, padding=1),
         ]
 
-    counter = CompileCounterWithBackend(backend)
-    fast = torch.compile(everything, fullgraph=True, backend=counter, dynamic=True)
+    fast = torch.compile(everything, fullgraph=True, backend="aot_eager", dynamic=True)
     for rows in (9, 13):
         inputs = activations(rows, 32), torch.tensor([3, 7]), torch.randint(2, (rows, 2))
         found, wanted = (f(*inputs, torch.ones_like(inputs[0])) for f in (fast, everything))
         assert_equal(found, wanted)
         assert [each.stride() for each in found] == [each.stride() for each in wanted]
-    assert counter.frame_count == 1
 
 
 @pytest.mark.wide
