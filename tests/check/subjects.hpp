@@ -16,7 +16,7 @@
 namespace gemmloom::check {
 
 /// Each pipeline but `specialized`, with each scheduler that it takes.
-constexpr std::array portable_schedules{"memory,stages=1,scheduler=intrawave",
+inline constexpr std::array portable_schedules{"memory,stages=1,scheduler=intrawave",
                                         "memory,stages=2,scheduler=interwave",
                                         "compute",
                                         "pingpong",
