@@ -147,6 +147,17 @@ TEST(WideGroups, SplitKIsRightOnRdna) {
   }
 }
 
+TEST(Groups, WhatLanesCopyNeedsAProxyFence) {
+  const check::Subject subject = check::subject_of(
+      {"swap=0,tile=64x16x64,stages=2,cluster=1x1,reduction=none,store=direct", routed});
+  const check::Report report = check::check(subject);
+  ASSERT_TRUE(report.findings.empty());
+  const auto fence = std::ranges::find(report.syncs, emulator::Operation::fence_async_proxy,
+                                       &emulator::Statement::operation);
+  ASSERT_NE(fence, report.syncs.end());
+  EXPECT_FALSE(check::is_clean_without(subject, {&*fence, 1}));
+}
+
 TEST(WideGroups, HaveNoRace) {
   check::for_each_clean(
       {{"swap=0,tile=64x64x64,stages=3,cluster=1x1,store=tma", with(routed, {{"residual", "1"}})},

@@ -64,11 +64,24 @@ void Copies::copy_async_wait(int pending) {
     lanes_.fail(Hazard::invalid_operation, "vmcnt counts to {}, not {}", largest_vmcnt, pending);
   }
   own().chunks.wait(pending, [&](const Chunk& chunk) {
-    constexpr static std::array<std::byte, chunk_bytes> zeros{};
-    std::memcpy(memory_.data(chunk.to), chunk.from != nullptr ? chunk.from : zeros.data(),
-                chunk.to.count);
+    land(chunk);
     memory_.retire(chunk.ticket);
   });
+}
+
+void Copies::copy_async_arrive(Shared barrier) {
+  const int rank = lanes_.running().rank;
+  own().chunks.commit();
+  own().chunks.wait(0, [&](const Chunk& chunk) {
+    mbarriers_.count_copy(barrier, rank, chunk.ticket, 0, [this, chunk] { land(chunk); });
+  });
+  mbarriers_.arrive(barrier, rank, 0);
+}
+
+void Copies::land(const Chunk& chunk) {
+  constexpr static std::array<std::byte, chunk_bytes> zeros{};
+  std::memcpy(memory_.data(chunk.to), chunk.from != nullptr ? chunk.from : zeros.data(),
+              chunk.to.count);
 }
 
 void Copies::send(Shared to, int rank, const void* value, Shared barrier) {

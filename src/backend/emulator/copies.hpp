@@ -18,6 +18,8 @@ class Copies {
   void copy_to_lanes(Shared wave_start, Global from, int bytes, bool valid);
   void copy_async_commit() { own().chunks.commit(); }
   void copy_async_wait(int pending);
+  /// The lane's copies then land with the barrier's phase.
+  void copy_async_arrive(Shared barrier);
 
   void send(Shared to, int rank, const void* value, Shared barrier);
 
@@ -51,6 +53,7 @@ class Copies {
   void start_copy(Shared to, Global from, u32 bytes, bool valid);
   /// Checks and reports the box's side in global memory.
   Box open_box(const detail::TensorMap& map, detail::TensorPoint corner, Ticket ticket, Use use);
+  void land(const Chunk& chunk);
   void land(const Box& box, Bytes to);
   void write_out(const Box& box, Bytes from);
 

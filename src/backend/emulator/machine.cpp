@@ -205,6 +205,10 @@ class Hooks final : public detail::hooks::Machine {
     perform<Operation::copy_async_wait>(site,
                                         [&](Cluster& c) { c.copies.copy_async_wait(pending); });
   }
+  void copy_async_arrive(Shared barrier, Site site) override {
+    perform<Operation::mbarrier_arrive>(site,
+                                        [&](Cluster& c) { c.copies.copy_async_arrive(barrier); });
+  }
 
   void tensor_load(Shared to, const TensorMap& map, TensorPoint corner, Shared barrier, u32 ranks,
                    Site site) override {

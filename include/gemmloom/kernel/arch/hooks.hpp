@@ -91,6 +91,7 @@ class Machine {
   virtual void copy_async(Shared to, Global from, bool valid, Site) = 0;
   virtual void copy_async_commit(Site) = 0;
   virtual void copy_async_wait(int pending, Site) = 0;
+  virtual void copy_async_arrive(Shared barrier, Site) = 0;  // cp.async.mbarrier.arrive.noinc
 
   /// cp.async.bulk.tensor.3d. `ranks` is the multicast mask, or 0 for this workgroup alone.
   virtual void tensor_load(Shared to, const TensorMap&, TensorPoint, Shared barrier, u32 ranks,

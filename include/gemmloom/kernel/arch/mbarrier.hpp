@@ -28,6 +28,9 @@ class Mbarrier {
   void arrive_expecting(int byte_count, Site site = Site::here()) const {
     hooks::machine->mbarrier_arrive_expecting(at_, byte_count, site);
   }
+  void arrive_after_copies(Site site = Site::here()) const {
+    hooks::machine->copy_async_arrive(at_, site);
+  }
   void wait(u32 parity, Site site = Site::here()) const {
     hooks::machine->mbarrier_wait(at_, parity, site);
   }
@@ -53,6 +56,11 @@ class Mbarrier {
   GEMMLOOM_INLINE void arrive_expecting(int byte_count, Site = {}) const {
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(at_.address),
                  "r"(byte_count)
+                 : "memory");
+  }
+  /// Arrives once this lane's cp.async copies have landed. The lane does not wait.
+  GEMMLOOM_INLINE void arrive_after_copies(Site = {}) const {
+    asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(at_.address)
                  : "memory");
   }
   /// Waits until the phase of this parity has ended. On a fresh barrier, parity 1 passes.

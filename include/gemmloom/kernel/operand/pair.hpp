@@ -54,11 +54,11 @@ struct CursorPair {
     if constexpr (A::bytes > 0) a.copy(stage.a, landed, site);
     if constexpr (B::bytes > 0) b.copy(stage.b, landed, site);
   }
-  /// Starts copying the others. Every loading lane calls it.
-  GEMMLOOM_INLINE void copy_by_lanes(Stage stage, Site site = Site::here()) {
+  /// Copies the others, as an arrival from each loading lane.
+  GEMMLOOM_INLINE void copy_by_lanes(Stage stage, Mbarrier landed, Site site = Site::here()) {
     if constexpr (A::bytes == 0) a.copy(stage.a, site);
     if constexpr (B::bytes == 0) b.copy(stage.b, site);
-    commit_copies(site);
+    landed.arrive_after_copies(site);
   }
 };
 

@@ -32,7 +32,7 @@ struct SpecializedPipeline {
     const Barriers<spec.stages> barriers{parts.mbarriers()};
     GEMMLOOM_NO_UNROLL
     for (int slot = 0; slot < spec.stages; ++slot) {
-      barriers.full(slot).init((uses_tma(spec) ? 1 : 0) + loading_waves(spec));
+      barriers.full(slot).init(fillers(spec));
       barriers.empty(slot).init(spec.waves() * spec.suppliers());
     }
     for (int team = 0; team < teams(spec); ++team) barriers.turn(team).init(spec.waves());
@@ -57,8 +57,11 @@ struct SpecializedPipeline {
   }
 
  private:
-  static constexpr bool uses_tma(const Spec& spec) {
-    return spec.by_tma(Side::a) || spec.by_tma(Side::b);
+  /// The arrivals that fill a stage: TMA's, each copying lane's, and each wave's that has scales.
+  static constexpr int fillers(const Spec& spec) {
+    return (spec.by_tma(Side::a) || spec.by_tma(Side::b) ? 1 : 0) +
+           (spec.all_by_tma() ? 0 : loading_lanes(spec)) +
+           (spec.stages_scales() ? loading_waves(spec) : 0);
   }
 
   template <int Stages>
@@ -103,24 +106,14 @@ struct SpecializedPipeline {
     constexpr Spec spec = Parts::spec;
     constexpr bool copies = !spec.all_by_tma();
     constexpr int depth = scale_depth(spec);
-    // A stage is announced once this many later ones are on their way.
-    constexpr int lag = copies ? lesser(spec.stages - 2, 4) : 0;
     const Barriers<spec.stages> barriers{parts.mbarriers()};
     Ring<spec.stages> ring;
-    Ring<spec.stages> landed;
-    const auto announce = [&] {
-      if constexpr (copies) fence_async_proxy();
-      wave_sync();  // every lane has written
-      if (lane_index() == 0) barriers.full(landed.slot).arrive();
-      landed.advance();
-    };
     if (copies && parts.team.rank == 0) parts.prefetch();
     while (const Work work = parts.next()) {
       [[maybe_unused]] auto tiles = parts.seek(work);
       auto scales = parts.template seek_scales<loading_lanes(spec)>(
           work, parts.team.rank - (copies ? 0 : wave_lanes));
       decltype(scales.fetch()) ahead[depth];
-      int pending = 0;
       for_each_k_tile<depth>(work, [&](int phase) {
         // In batches, since a wave that waits for one load waits for the later ones too.
         if (phase == 0) {
@@ -131,20 +124,19 @@ struct SpecializedPipeline {
         barriers.empty(ring.slot).wait(ring.parity ^ 1);
         if constexpr (copies) {
           if (parts.team.wave == 0 && elect_one()) tiles.copy(stage, barriers.full(ring.slot));
-          tiles.copy_by_lanes(stage);
+          tiles.copy_by_lanes(stage, barriers.full(ring.slot));
         }
-        scales.commit(ahead[phase], stage.a);
+        if constexpr (spec.stages_scales()) {
+          scales.commit(ahead[phase], stage.a);
+          wave_sync();  // every lane has written
+          if (lane_index() == 0) barriers.full(ring.slot).arrive();
+        }
         ring.advance();
-        if (pending < lag) {
-          ++pending;
-        } else {
-          if constexpr (copies) wait_for_copies<lag>();
-          announce();
-        }
       });
-      if constexpr (copies) wait_for_copies<0>();
-      GEMMLOOM_NO_UNROLL
-      for (; pending > 0; --pending) announce();
+    }
+    if constexpr (copies) {
+      commit_copies();
+      wait_for_copies<0>();  // a lane outlives its copies
     }
     if (copies && parts.team.rank == 0) outlive_cluster<spec>(barriers, ring);
   }
@@ -170,6 +162,8 @@ struct SpecializedPipeline {
       u32 previous = 0;
       const auto step = [&](bool first) {
         barriers.full(ring.slot).wait(ring.parity);
+        if constexpr (!Parts::spec.all_by_tma())
+          fence_async_proxy();  // lanes wrote what wgmma reads
         parts.block.multiply(sums, parts.stage(ring.slot), first, [&] {
           if (!lags || !first) parts.tell_suppliers(barriers.empty(lags ? previous : ring.slot));
         });
