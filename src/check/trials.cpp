@@ -178,7 +178,7 @@ std::vector<Trial> trials_of(const Problem& like, const Config& config, int k_ti
     case Reduction::workspace: {
       // Two tiles are whole, so this takes the pipeline through every count.
       const Trial split = trial({.k_tiles = k_tiles, .clusters = 2, .split_k = 3});
-      if (k_tiles > most_streamed_k_tiles) return {split};
+      if (k_tiles > most_streamed_k_tiles || like.has_ragged_rows()) return {split};
       return {split, trial({.k_tiles = k_tiles, .clusters = 3, .stream_k = 2})};
     }
     case Reduction::launch:

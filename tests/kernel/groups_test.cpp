@@ -160,7 +160,8 @@ TEST(Groups, WhatLanesCopyNeedsAProxyFence) {
 
 TEST(WideGroups, HaveNoRace) {
   check::for_each_clean(
-      {{"swap=0,tile=64x64x64,stages=3,cluster=1x1,store=tma", with(routed, {{"residual", "1"}})},
+      {{"swap=0,tile=128x16x64,waves=8x1,stages=2,cluster=2x1,reduction=none", by_rows},
+       {"swap=0,tile=64x64x64,stages=3,cluster=1x1,store=tma", with(routed, {{"residual", "1"}})},
        {"swap=1,tile=64x16x128,stages=4,cluster=1x2,consumers=alternating",
         with(routed, block_fp8)},
        {"tile=64x64x64,stages=2,split_k=2,reduction=cluster", by_depth},

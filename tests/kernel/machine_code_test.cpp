@@ -79,6 +79,14 @@ TEST_F(MachineCode, EachPipelineTypeAndChipIsClean) {
   expect_clean();
 }
 
+TEST_F(MachineCode, GroupedAndGatheredKernelsAreClean) {
+  add_choice(h100, square({{"experts", "8"}}));
+  add_choice(h100, square({{"experts", "8"}, {"gather", "512"}, {"gate", "halves"}}));
+  add_choice(h100, square({{"experts", "512"}, {"gather", "512"}, {"b_dtype", "mxfp4"}}));
+  add_choice(h100, square({{"experts", "8"}, {"grouping", "depth"}, {"layout", "cr"}}));
+  expect_clean();
+}
+
 TEST_F(MachineCode, FusedEpiloguesAreClean) {
   for (const char* activation : {"relu", "gelu", "gelu_tanh", "silu"}) {
     add_choice(h100, square({{"bias", "1"}, {"activation", activation}}));
