@@ -70,7 +70,10 @@ struct Steps {
 
   [[nodiscard]] OperandPlan operand_plan(const Chip& chip, Side side) const {
     const Partition expected(problem, chip, config, TileCount::expected);
-    return {problem, config.spec, side, expected.readers(config.spec, side) < 1.5};
+    // Some ragged groups are much taller than is expected.
+    const bool risky = side == config.spec.users_b() && problem.has_ragged_rows() &&
+                       2 * typical_rows(problem) > config.spec.tile_rows(config.spec.users_a());
+    return {problem, config.spec, side, !risky && expected.readers(config.spec, side) < 1.5};
   }
 
   [[nodiscard]] bool sums_later() const { return config.spec.reduction == Reduction::launch; }

@@ -105,6 +105,8 @@ Partition::Partition(const Problem& problem, const Chip& chip, const Config& con
   rows = all_rows(problem);
   columns = problem.n;
   tiles_m = tiles_down(problem, step(spec.users_a()), count);
+  if (count == TileCount::expected && turns_pairs(spec))
+    tiles_m = ceil_div<int64_t>(tiles_down(problem, step(spec.users_a()) / 2, count), 2);
   tiles_n = ceil_div(columns, step(spec.users_b()));
   if (spec.swap) {
     std::swap(rows, columns);
@@ -150,8 +152,9 @@ Partition::Partition(const Problem& problem, const Chip& chip, const Config& con
 }
 
 double Partition::readers(const Spec& spec, Side side) const {
-  return static_cast<double>(side == Side::a ? tiles_n : tiles_m) /
-         static_cast<double>(side == spec.users_b() ? row_groups : 1);
+  return std::max(static_cast<double>(side == Side::a ? tiles_n : tiles_m) /
+                      static_cast<double>(side == spec.users_b() ? row_groups : 1),
+                  1.0);
 }
 
 const char* Partition::why_not(const Config& config) const {

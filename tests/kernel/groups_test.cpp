@@ -134,7 +134,11 @@ TEST(WideGroups, TheOtherPipelinesAndClustersAreRight) {
   add(routed, "pipeline=direct_b");
   add(by_depth, "pipeline=wave_groups,stream_k=1");
   add(by_depth, "pipeline=specialized,split_k=3,reduction=launch");
+  // Pairs turn for odd last tiles: in a first band and a later one, and over an odd number of
+  // columns.
   add(by_rows, "swap=0,tile=64x64x64,cluster=2x1,sms=4");
+  add(with(by_rows, swiglu),
+      "swap=1,tile=128x16x64,waves=4x1,cluster=1x2,band=2,split_k=2,reduction=workspace");
   add(routed, "swap=1,tile=64x24x64,cluster=1x2,sms=2");
   add(with(routed, block_fp8), "swap=0,tile=128x256x128,waves=8x1,stages=3,sms=2");
   expect_right(products, nvidia_device());

@@ -54,15 +54,6 @@ class Parts {
     return {params_, work, rank};
   }
 
-  /// Whether this wave's wgmmas would all lie past its group's rows. At the power cap, leaving them
-  /// out speeds up the rest.
-  GEMMLOOM_INLINE bool has_no_rows(const Work& work) const {
-    if constexpr (S.ragged(S.users_a()) && S.reduction == Reduction::none) {
-      return (S.swap ? work.n0 : work.m0 + block.first_row()) >= work.group_end;
-    }
-    return false;
-  }
-
   /// Starts loading what finish() needs of each row and column, for a pipeline with registers to
   /// keep that while it multiplies.
   GEMMLOOM_INLINE Edges<S> fetch_edges(const Work& work, const typename Block::Sums& sums) const {

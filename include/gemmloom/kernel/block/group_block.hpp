@@ -79,11 +79,6 @@ class GroupBlock {
   /// Completes the sums. The last stage is then finished with.
   GEMMLOOM_INLINE void retire(Sums& sums, Site site = Site::here()) const { wait<0>(sums, site); }
 
-  /// Of the four waves' part of the tile.
-  GEMMLOOM_INLINE int first_row() const {
-    return static_cast<int>(wave_ / Wgmma::waves) * strips * Wgmma::m;
-  }
-
  protected:
   template <int Pending>
   GEMMLOOM_INLINE static void wait(Sums& sums, Site site) {
@@ -103,6 +98,9 @@ class GroupBlock {
   /// Of this wave's first strip.
   GEMMLOOM_INLINE Coord corner() const {
     return {first_row() + static_cast<int>(wave_ % Wgmma::waves) * QuadSums::strip_rows, 0};
+  }
+  GEMMLOOM_INLINE int first_row() const {
+    return static_cast<int>(wave_ / Wgmma::waves) * strips * Wgmma::m;
   }
   template <Side Of>
   GEMMLOOM_INLINE static u32 offset(int row, int k) {

@@ -15,6 +15,7 @@ struct Work {
   int part = 0, parts = 1;             // of the tile's sum, in K order
   int first_worker = 0;                // who has part 0
   int group_begin = 0, group_end = 0;  // along the rows or the K that groups divide
+  bool turned = false;                 // see turns_pairs()
 
   constexpr int k_tiles() const { return k_end - k_begin; }
   /// The tile's first row; of a gated side, in each half.
@@ -23,6 +24,14 @@ struct Work {
   }
   constexpr explicit operator bool() const { return valid; }
 };
+
+/// A pair of workgroups takes two tiles of a group's rows, and shares the weights. Where this
+/// holds, it turns for a group's odd last tile: it takes two tiles of the weights, and shares the
+/// rows.
+constexpr bool turns_pairs(const Spec& spec) {
+  return spec.ragged(spec.users_a()) && spec.all_by_tma() && spec.sharers(spec.users_b()) == 2 &&
+         spec.sharers(spec.users_a()) == 1 && spec.tile_rows(spec.users_a()) % 16 == 0;
+}
 
 /// One K tile of each operand, in shared memory.
 struct Stage {

@@ -139,7 +139,7 @@ class LaneCursor {
 
 /// Each workgroup that shares a tile loads an equal run of its lines, for all of them.
 constexpr int supplied_lines(const Spec& spec, Side side) {
-  return operand_tile(spec, side).lines / spec.sharers(side);
+  return operand_tile(spec, side).lines / (turns_pairs(spec) ? 2 : spec.sharers(side));
 }
 /// A box lies within one of a gate's runs.
 constexpr int box_lines(const Spec& spec, Side side) {
@@ -158,6 +158,8 @@ constexpr const char* why_not_tensor_cursor(const Spec& spec, Side side) {
 template <Spec S, Side Of>
 class TensorCursor {
   static constexpr TileLayout layout = operand_tile(S, Of);
+  /// The side whose sharers this one has, when it is shared.
+  static constexpr Side like = turns_pairs(S) ? S.users_b() : Of;
   static constexpr int slabs = layout.slabs();
   static constexpr int width = layout.width();
   static constexpr int slab_bytes = layout.slab_bytes();
@@ -171,33 +173,42 @@ class TensorCursor {
                                const Work& work, ClusterPlace place)
       : operand_(operand),
         up_map_(up_map),
-        first_line_((Of == Side::a ? place.n : place.m) * supplied_lines(S, Of)),
+        first_line_((like == Side::a ? place.n : place.m) * supplied_lines(S, Of)),
         row_(work.first_row(S, Of)),
         k_(work.k_begin * S.stored_k(Of)),
-        group_(operand.view.batch_stride == 0 ? 0 : work.group) {
+        group_(operand.view.batch_stride == 0 ? 0 : work.group),
+        shared_(turns_pairs(S) ? (Of == like) != work.turned : S.sharers(Of) > 1) {
     GEMMLOOM_UNROLL
-    for (int sharer = 0; sharer < S.sharers(Of); ++sharer) {
-      (Of == Side::a ? place.n : place.m) = sharer;
+    for (int sharer = 0; sharer < S.sharers(like); ++sharer) {
+      (like == Side::a ? place.n : place.m) = sharer;
       ranks_ |= 1U << place.rank(S);
     }
   }
 
   GEMMLOOM_INLINE void copy(Shared tile, Mbarrier landed, Site site = Site::here()) {
-    GEMMLOOM_UNROLL
-    for (int slab = 0; slab < slabs; ++slab) {
-      GEMMLOOM_UNROLL
-      for (int box = 0; box < supplied_lines(S, Of); box += box_lines(S, Of)) {
-        const HalfRow from = HalfRow::of(S, Of, first_line_ + box);
-        tensor_load<(S.sharers(Of) > 1)>(tile + (slab * slab_bytes + (first_line_ + box) * width),
-                                         from.half == 0 ? operand_.map : *up_map_,
-                                         corner(slab, from.row), landed, ranks_, operand_.read_once,
-                                         site);
-      }
+    if (shared_) {
+      load_lines<true>(tile, first_line_, landed, site);
+    } else {
+      load_lines<false>(tile, 0, landed, site);
+      if constexpr (turns_pairs(S)) load_lines<false>(tile, supplied_lines(S, Of), landed, site);
     }
     k_ += S.stored_k(Of);
   }
 
  private:
+  template <bool Multicast>
+  GEMMLOOM_INLINE void load_lines(Shared tile, int first, Mbarrier landed, Site site) const {
+    GEMMLOOM_UNROLL
+    for (int slab = 0; slab < slabs; ++slab) {
+      GEMMLOOM_UNROLL
+      for (int box = 0; box < supplied_lines(S, Of); box += box_lines(S, Of)) {
+        const HalfRow from = HalfRow::of(S, Of, first + box);
+        tensor_load<Multicast>(tile + (slab * slab_bytes + (first + box) * width),
+                               from.half == 0 ? operand_.map : *up_map_, corner(slab, from.row),
+                               landed, ranks_, operand_.read_once, site);
+      }
+    }
+  }
   GEMMLOOM_INLINE TensorPoint corner(int slab, int line) const {
     const int along = slab * width / bytes_of(S.stored(Of));
     return S.major(Of) == Major::k ? TensorPoint{k_ + along, row_ + line, group_}
@@ -207,6 +218,7 @@ class TensorCursor {
   const OperandParams& operand_;
   const TensorMap* up_map_;
   int first_line_, row_, k_, group_;
+  bool shared_;
   u32 ranks_ = 0;
 };
 

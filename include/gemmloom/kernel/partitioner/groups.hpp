@@ -19,32 +19,54 @@ GEMMLOOM_INLINE int size_of_group(const GroupParams& groups, int group, int leas
 /// Numbers the tiles group by group. A workgroup's tiles rise, so it reads each size only once.
 template <Spec S>
 class RowGroups {
-  static constexpr u32 tile_rows = S.tile_rows(S.users_a()) * S.sharers(S.users_b());
+  static constexpr u32 tile_rows = S.tile_rows(S.users_a());
+  static constexpr u32 cluster_down = S.sharers(S.users_b()),
+                       cluster_across = S.sharers(S.users_a());
 
  public:
-  /// The tile's place in its group: down the user's rows, and across. False past the last tile.
-  GEMMLOOM_INLINE bool locate(const ExtendedParams& params, u32 tile, Work& work, Coord& place) {
+  /// False past the last tile.
+  GEMMLOOM_INLINE bool locate(const ExtendedParams& params, u32 tile, ClusterPlace place,
+                              Work& work) {
     const PartitionParams& partition = params.partition;
+    const u32 columns = S.swap ? partition.tiles_m : partition.tiles_n;
     GEMMLOOM_NO_UNROLL
     while (tile >= end_tile_) {
       if (group_ + 1 >= params.groups.count) return false;
       begin_ = S.grouping == Grouping::rows ? end_ : 0;
       end_ = size_of_group(params.groups, ++group_, begin_);
       first_tile_ = end_tile_;
-      end_tile_ += tiles_down() * (S.swap ? partition.tiles_m : partition.tiles_n);
+      end_tile_ += clusters_down() * columns - (ends_odd() ? columns / 2 : 0);
     }
     const u32 top = partition.per_band.quotient(tile - first_tile_) * partition.band.value;
-    const u32 in_band = partition.per_band.remainder(tile - first_tile_);
-    const u32 height = lesser(partition.band.value, tiles_down() - top);
-    place = {static_cast<int>(top + in_band % height), static_cast<int>(in_band / height)};
+    u32 in_band = partition.per_band.remainder(tile - first_tile_);
+    u32 height = lesser(partition.band.value, clusters_down() - top);
+    u32 left = 0;
+    if (ends_odd() && top + height == clusters_down()) {
+      // Each two columns have one turned pair, and then their other pairs.
+      const u32 run = 2 * --height + 1;
+      left = in_band / run * 2;
+      work.turned = in_band % run == 0;
+      in_band = in_band % run - 1;
+    }
+    const u32 lower = S.swap ? place.n : place.m;
+    const u32 further = S.swap ? place.m : place.n;
+    const u32 down =
+        work.turned ? tiles_down() - 1 : (top + in_band % height) * cluster_down + lower;
+    const u32 across =
+        work.turned ? left + lower : (left + in_band / height) * cluster_across + further;
+    const int row = begin_ + static_cast<int>(down * tile_rows);
+    const int column = static_cast<int>(across) * S.tile_rows(S.users_b());
+    work.m0 = S.swap ? column : row;
+    work.n0 = S.swap ? row : column;
     work.group = group_;
-    work.group_begin = begin_;
     work.group_end = end_;
     return true;
   }
 
  private:
   GEMMLOOM_INLINE u32 tiles_down() const { return ceil_div<u32>(end_ - begin_, tile_rows); }
+  GEMMLOOM_INLINE u32 clusters_down() const { return ceil_div(tiles_down(), cluster_down); }
+  GEMMLOOM_INLINE bool ends_odd() const { return turns_pairs(S) && tiles_down() % 2 != 0; }
 
   int group_ = -1, begin_ = 0, end_ = 0;
   u32 first_tile_ = 0, end_tile_ = 0;

@@ -56,10 +56,7 @@ class Partitioner {
       return work;
     }
     if constexpr (S.ragged(S.users_a())) {
-      Coord at{};
-      if (!groups_.locate(all_params_, tile, work, at)) return work;
-      place_at(work, S.swap ? Coord{at.column, at.row} : at);
-      (S.swap ? work.n0 : work.m0) += work.group_begin;
+      if (!groups_.locate(all_params_, tile, place_, work)) return work;
     } else {
       locate(work, tile);
     }
@@ -108,11 +105,8 @@ class Partitioner {
     const u32 m = top + in_band - across * (last ? params_.last_band.value : params_.band.value);
     const u32 n = band % 2 == 0 ? across : params_.tiles_n - 1 - across;
     work.group = static_cast<int>(params_.per_group.quotient(tile));
-    place_at(work, {static_cast<int>(m), static_cast<int>(n)});
-  }
-  GEMMLOOM_INLINE void place_at(Work& work, Coord tile) const {
-    work.m0 = (tile.row * S.cluster_m + place_.m) * S.tile_m;
-    work.n0 = (tile.column * S.cluster_n + place_.n) * S.tile_n;
+    work.m0 = (static_cast<int>(m) * S.cluster_m + place_.m) * S.tile_m;
+    work.n0 = (static_cast<int>(n) * S.cluster_n + place_.n) * S.tile_n;
   }
 
   const ParamsOf<S>& all_params_;

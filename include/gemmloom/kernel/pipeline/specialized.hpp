@@ -157,15 +157,6 @@ struct SpecializedPipeline {
         // Also keeps a team from running laps ahead, where a stage's parity would mislead it.
         barriers.turn(whose_turn.slot).wait(whose_turn.parity ^ whose_turn.slot ^ 1);
       }
-      const bool idle = parts.has_no_rows(work);
-      GEMMLOOM_NO_UNROLL
-      for (int k = 0; idle && k < work.k_tiles(); ++k, ring.advance()) {
-        barriers.full(ring.slot).wait(ring.parity);
-        wave_sync();  // every lane has seen it full
-        parts.tell_suppliers(barriers.empty(ring.slot));
-        parts.trickle();
-      }
-      const int k_tiles = idle ? 0 : work.k_tiles();
       auto sums = parts.block.start(work);
       const auto edges = parts.fetch_edges(work, sums);
       u32 previous = 0;
@@ -181,16 +172,16 @@ struct SpecializedPipeline {
         ring.advance();
       };
       constexpr int peeled = Parts::Block::peels_first ? 1 : 0;
-      if (peeled > 0 && k_tiles > 0) step(true);
+      if (peeled > 0 && work.k_tiles() > 0) step(true);
       GEMMLOOM_NO_UNROLL
-      for (int k = peeled; k < k_tiles; ++k) step(peeled == 0 && k == 0);
+      for (int k = peeled; k < work.k_tiles(); ++k) step(peeled == 0 && k == 0);
       if constexpr (spec.alternate) {
         wave_sync();  // every lane has seen this turn begin
         if (lane_index() == 0) barriers.turn(whose_turn.slot ^ 1).arrive();
       }
-      if (peeled == 0 || k_tiles > 0) parts.block.retire(sums);
-      if (lags && k_tiles > 0) parts.tell_suppliers(barriers.empty(previous));
-      if (!idle) parts.finish(work, sums, edges);
+      if (peeled == 0 || work.k_tiles() > 0) parts.block.retire(sums);
+      if (lags && work.k_tiles() > 0) parts.tell_suppliers(barriers.empty(previous));
+      parts.finish(work, sums, edges);
     }
   }
 };
