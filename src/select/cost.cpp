@@ -279,7 +279,9 @@ class Model {
 
   /// The busiest SM's K tiles, and its epilogues but the last.
   [[nodiscard]] double path_clocks() const {
-    const double rounds = std::ceil(real(cut_.whole_tiles) / real(cut_.slots));
+    // Nobody knows how full the last wave of ragged groups is.
+    const double waves = real(cut_.whole_tiles) / real(cut_.slots);
+    const double rounds = problem_.has_ragged_rows() && waves > 1 ? waves + 0.5 : std::ceil(waves);
     double steps = rounds * std::ceil(real(cut_.k_tiles) / spec_.cluster_k);
     double tiles = rounds;
     if (cut_.workers > 0) {

@@ -80,12 +80,10 @@ int64_t tiles_down(const Problem& problem, int64_t height, TileCount count) {
   const int64_t most = problem.grouping == Grouping::masked
                            ? problem.batch * ceil_div(problem.m, height)
                            : (problem.m + groups * (height - 1)) / height;
-  if (count == TileCount::most) return most;
-  // Sizes against their mean, between even routing and skewed.
-  constexpr std::array shares{0.2, 0.4, 0.6, 0.9, 1.0, 1.0, 1.1, 2.8};
+  if (count == TileCount::most || most == 0) return most;
   const double mean = static_cast<double>(all_rows(problem)) / static_cast<double>(groups * height);
-  double tiles = 0;
-  for (const double share : shares) tiles += std::ceil(mean * share) / shares.size();
+  // Halfway between even routing, and sizes that are exponentially distributed.
+  const double tiles = (std::ceil(mean) - 1 / std::expm1(-1 / mean)) / 2;
   return std::min<int64_t>(std::llround(tiles * static_cast<double>(groups)), most);
 }
 
