@@ -328,7 +328,7 @@ TensorSizes conv_shape(const TensorSizes& x, const TensorSizes& weight,
 BoundCall conv_call(Device& device, const ConstTensor& x, const ConstTensor& weight,
                     const Tensor& y, const Convolution& convolution, const Options& options,
                     const ConstTensor& residual) {
-  refuse_other_options(options, Extras::epilogue, "a convolution");
+  refuse_tensor_options("a convolution", options, {"alpha", "bias", "activation", "epilogue"});
   const Axes axes = axes_of(x.shape, weight.shape, convolution);
   const int64_t groups = convolution.groups;
   Sequence sequence(device, options);
@@ -347,7 +347,7 @@ BoundCall conv_call(Device& device, const ConstTensor& x, const ConstTensor& wei
 BoundCall conv_input_grad_call(Device& device, const ConstTensor& dy, const ConstTensor& weight,
                                const Tensor& dx, const Convolution& convolution,
                                const Options& options) {
-  refuse_other_options(options, Extras::none, "a convolution's gradient");
+  refuse_tensor_options("a convolution's gradient", options, {"alpha"});
   Axes axes = axes_of(dx.shape, weight.shape, convolution, dy.shape);
   for (Fold::Axis& axis : axes) {
     axis = {.outputs = axis.extent,
@@ -370,7 +370,7 @@ BoundCall conv_input_grad_call(Device& device, const ConstTensor& dy, const Cons
 BoundCall conv_weight_grad_call(Device& device, const ConstTensor& dy, const ConstTensor& x,
                                 const Tensor& dw, const Convolution& convolution,
                                 const Options& options) {
-  refuse_other_options(options, Extras::none, "a convolution's gradient");
+  refuse_tensor_options("a convolution's gradient", options, {"alpha"});
   const Axes axes = axes_of(x.shape, dw.shape, convolution, dy.shape);
   const int64_t groups = convolution.groups;
   Sequence sequence(device, options);

@@ -142,7 +142,7 @@ TensorSizes einsum_shape(std::string_view spec, const TensorSizes& a, const Tens
 BoundCall einsum_call(Device& device, std::string_view spec, const ConstTensor& a,
                       const ConstTensor& b, const Tensor& d, const Options& options,
                       const ConstTensor& c) {
-  refuse_other_options(options, Extras::beta, "einsum");
+  refuse_tensor_options("einsum", options, {"alpha", "beta"});
   const Subscripts subscripts(spec, a.shape, b.shape);
   Sequence sequence(device, options);
   TensorArguments arguments(sequence, {a, "a"}, {b, "b"}, {d, "the result"}, subscripts.shape());

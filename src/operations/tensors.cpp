@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "gemmloom/kernel/core/permuting.hpp"
+#include "operations/unused_options.hpp"
 
 namespace gemmloom {
 namespace {
@@ -160,30 +161,11 @@ ConstTensor TensorArguments::input(Named input) {
   return tensor;
 }
 
-void refuse_other_options(const Options& options, Extras extras, std::string_view operation) {
-  const auto refuse = [&](bool given, std::string_view what) {
-    if (given) throw InvalidArgument(fmt::format("{} does not take {}", operation, what));
-  };
-  refuse(extras != Extras::beta && options.beta != 0, "beta");
-  refuse(options.c.rows != 0, "a matrix as C");
-  refuse(options.residual.rows != 0, "a matrix as a residual");
-  if (extras != Extras::epilogue) {
-    refuse(options.bias.rows != 0, "a bias");
-    refuse(options.activation != Activation::none, "an activation");
-    refuse(!options.epilogue.expression.empty() || !options.epilogue.tensors.empty(),
-           "an epilogue");
-  }
-  for (const Scales* scales : {&options.a_scales, &options.b_scales}) {
-    refuse(
-        scales->values.rows != 0 || scales->zero_points.rows != 0 || scales->group_index.rows != 0,
-        "scales");
-  }
-  refuse(options.d_scales.values.rows != 0, "scales");
-  refuse(options.gate != Gate::none, "a gate");
-  refuse(options.b_preshuffled, "a preshuffled operand");
-  refuse(options.groups.kind != Grouping::none, "Options::groups");
-  refuse(options.a_rows.rows != 0, "a_rows");
-  refuse(options.batch_invariant, "batch_invariant");
+void refuse_tensor_options(std::string_view operation, const Options& options,
+                           std::initializer_list<std::string_view> taken) {
+  refuse_options(operation, options, taken);
+  if (options.c.rows != 0) refuse_option(operation, "c");
+  if (options.batch_invariant) refuse_option(operation, "batch_invariant");
 }
 
 std::optional<ConstView> as_matrices(const ConstTensor& tensor, std::size_t column_rank) {

@@ -41,9 +41,9 @@ class TensorArguments {
   std::string_view result_name_;
 };
 
-/// Which of the Options after alpha, precision, config and max_sms an operation honours.
-enum class Extras { none, beta, epilogue };
-void refuse_other_options(const Options& options, Extras extras, std::string_view operation);
+/// As refuse_options. Besides, no operation on tensors takes a matrix as C, or batch_invariant.
+void refuse_tensor_options(std::string_view operation, const Options& options,
+                           std::initializer_list<std::string_view> taken);
 
 /// The first dimension is the batch, the last `column_rank` are the columns, and the rest the rows.
 /// There is none unless one stride serves each.

@@ -12,6 +12,10 @@
 
 namespace gemmloom {
 
+[[noreturn]] inline void refuse_option(std::string_view operation, std::string_view name) {
+  throw InvalidArgument(fmt::format("{} does not take the option {}", operation, name));
+}
+
 /// Throws if an option that changes what is computed is set, and is not among those `taken`.
 inline void refuse_options(std::string_view operation, const Options& options,
                            std::initializer_list<std::string_view> taken) {
@@ -34,7 +38,7 @@ inline void refuse_options(std::string_view operation, const Options& options,
       {"a_rows", options.a_rows.rows != 0}};
   for (const auto& [name, set] : all) {
     if (set && std::find(taken.begin(), taken.end(), name) == taken.end())
-      throw InvalidArgument(fmt::format("{} does not take the option {}", operation, name));
+      refuse_option(operation, name);
   }
 }
 

@@ -390,7 +390,7 @@ TEST(Einsum, NamesWhatIsWrongWithItsTensorsAndOptions) {
   refuses(with(b, &Tensor::dtype, DType::int8), to, {}, "b is int8");
   refuses(with(b, &Tensor::data, nullptr), to, {}, "b is a null pointer");
   refuses(b, to, {.beta = 1}, "c, which beta asks for, has the shape ()");
-  refuses(b, to, {.activation = Activation::relu}, "einsum does not take an activation");
+  refuses(b, to, {.activation = Activation::relu}, "einsum does not take the option activation");
 }
 
 // Convolution
@@ -605,8 +605,8 @@ TEST(Convolution, NamesWhatIsWrongWithItsTensorsAndOptions) {
     return [&, options] { conv(x.tensor(), weight.tensor(), to.tensor(), {}, options); };
   };
   expect_refusal(forward(x, {}), "the result overlaps the input");
-  expect_refusal(forward(y, {.beta = 1}), "does not take beta");
-  expect_refusal(forward(y, {.gate = Gate::halves}), "does not take a gate");
+  expect_refusal(forward(y, {.beta = 1}), "does not take the option beta");
+  expect_refusal(forward(y, {.gate = Gate::halves}), "does not take the option gate");
   expect_refusal(forward(y, {.bias = bias.matrix()}), "must be one matrix of 1x2");
   expect_refusal(forward(y, {.bias = {y.tensor().data, DType::f32, 1, 2, 2, 1}}),
                  "the result overlaps the bias");
@@ -616,7 +616,7 @@ TEST(Convolution, NamesWhatIsWrongWithItsTensorsAndOptions) {
       [&] {
         conv_weight_grad(y.tensor(), x.tensor(), weight.tensor(), {}, {.bias = bias.matrix()});
       },
-      "does not take a bias");
+      "does not take the option bias");
 }
 
 }  // namespace
