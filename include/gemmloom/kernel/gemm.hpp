@@ -79,6 +79,8 @@ class Parts {
 
   /// Sends a little more of the last result, if the epilogue defers its stores.
   GEMMLOOM_INLINE void trickle() { epilogue_.send_one(); }
+  /// Sends all that is left of it. The kernel's end does so too.
+  GEMMLOOM_INLINE void flush() { epilogue_.flush(); }
 
   // The shared memory that the pipeline's Needs asked for.
   GEMMLOOM_INLINE Stage stage(u32 index) const {

@@ -36,7 +36,6 @@ constexpr int epilogue_bytes_per_wave(const Spec& spec) {
 /// Whether a tile's patches wait in their buffers, to be sent one by one during the next tile. TMA
 /// keeps to one order, so the next tile's loads would wait behind a burst of stores.
 constexpr bool defers_stores(const Spec& spec) {
-  if (spec.waves() > 8 && spec.reduction == Reduction::workspace) return false;  // it would spill
   return spec.store == Store::tma && spec.pipeline == PipelineKind::specialized &&
          !spec.alternate && spec.store_buffers == patches_per_wave(spec);
 }
@@ -130,6 +129,11 @@ class Epilogue {
         commit_tensor_stores();
       }
     }
+  }
+
+  GEMMLOOM_INLINE void flush() {
+    send_rest();
+    deferred_ = {{}, 0, boxes};  // so that the compiler sees that nothing is left
   }
 
   /// Shared memory must outlive the stores that read it.

@@ -183,6 +183,7 @@ struct SpecializedPipeline {
       if (lags && work.k_tiles() > 0) parts.tell_suppliers(barriers.empty(previous));
       parts.finish(work, sums, edges);
     }
+    parts.flush();  // ptxas may spill what is still needed where the roles join
   }
 };
 
