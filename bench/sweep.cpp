@@ -146,7 +146,10 @@ class Sweep {
       sides.emplace_back([&its, call = cli::blas_for(device_.chip()).calls(its, 1).front()](
                              int set, void* stream) { call(its.operands(set), stream); });
     }
-    std::vector<double> times = cli::time_sides(fixture, sides, schedule);
+    std::vector<double> times;
+    for (const cli::Time& time : cli::time_sides(fixture, sides, schedule)) {
+      times.push_back(time.microseconds);
+    }
     std::string product;
     for (const char* column : kept_columns) product += cli::word(row.fields, column, "") + ',';
     for (std::size_t i = 0; i < times.size(); ++i) {

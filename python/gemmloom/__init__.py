@@ -5,6 +5,7 @@ from gemmloom._api import linear, matmul
 from gemmloom._checkpoints import from_awq, from_compressed_tensors, from_gptq, from_mxfp4
 from gemmloom._conversions import preshuffle, quantize
 from gemmloom._epilogue import Epilogue
+from gemmloom._explain import explain
 from gemmloom._grouped import grouped_linear, grouped_weight_grad, matmul_list, moe
 from gemmloom._precompile import precompile
 from gemmloom._quantized import Quantized
@@ -21,6 +22,7 @@ __all__ = [
     "conv_input_grad",
     "conv_weight_grad",
     "einsum",
+    "explain",
     "from_awq",
     "from_compressed_tensors",
     "from_gptq",

@@ -5,7 +5,7 @@ import signal
 import sys
 from typing import NoReturn
 
-from gemmloom._precompile import COMMAND
+from gemmloom._command import COMMAND
 
 
 def main() -> NoReturn:

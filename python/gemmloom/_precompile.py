@@ -1,12 +1,10 @@
 """Fills the kernel cache ahead of time, by running the packaged command."""
 
-import json
 import os
-import subprocess
 from pathlib import Path
 from typing import TypedDict
 
-COMMAND = Path(__file__).parent / "bin" / "gemmloom"
+from gemmloom._command import run_command
 
 
 class Precompiled(TypedDict):
@@ -51,7 +49,7 @@ def precompile(
         ValueError: The sheet or an argument is bad, or anything else that the message names
             stopped the work, such as a cache that cannot be written.
     """
-    flags = ["--json"]
+    flags = []
     if m is not None:
         flags += ["-m", _m_flag(m)]
     if chip is not None:
@@ -59,15 +57,6 @@ def precompile(
     if not progress:
         flags.append("--quiet")
     # An absolute path cannot be taken for a flag.
-    done = subprocess.run(
-        [COMMAND, "precompile", Path(sheet).absolute(), *flags],
-        stdout=subprocess.PIPE,
-        stderr=None if progress else subprocess.DEVNULL,
-        check=False,
-    )
-    if done.returncode == 2:
-        raise ValueError(json.loads(done.stdout)["error"])
-    if done.returncode != 0:
-        raise RuntimeError(f"gemmloom precompile ended with status {done.returncode}")
-    result: Precompiled = json.loads(done.stdout)
+    arguments = [str(Path(sheet).absolute()), *flags]
+    result: Precompiled = run_command("precompile", arguments, quiet=not progress)
     return result

@@ -20,13 +20,15 @@ namespace gemmloom::cli {
 enum class Exit { good = 0, finding = 1, bad_input = 2 };
 
 struct Flag {
-  /// "--rounds" or "-o,--output". A name without dashes is a required positional argument.
+  /// "--rounds" or "-o,--output". A name without dashes is a positional argument.
   std::string names;
   std::string help;
   /// A bool takes no value; a vector takes one each time that the flag is given.
   std::variant<bool*, std::string*, std::vector<std::string>*, std::int64_t*,
                std::optional<std::int64_t>*, std::optional<double>*>
       value;
+  /// Of a positional argument.
+  bool optional = false;
 };
 
 struct SharedFlags {
@@ -58,6 +60,8 @@ class Command {
   virtual ~Command() = default;
   /// Its own flags, which point at its members.
   virtual std::vector<Flag> flags() { return {}; }
+  /// If not, the only shared flag that it takes is --json.
+  [[nodiscard]] virtual bool takes_product() const { return true; }
   virtual Exit run(const SharedFlags& shared) = 0;
 };
 
@@ -75,5 +79,8 @@ std::unique_ptr<Command> make_check();
 std::unique_ptr<Command> make_inspect();
 std::unique_ptr<Command> make_configs();
 std::unique_ptr<Command> make_precompile();
+std::unique_ptr<Command> make_explain();
+std::unique_ptr<Command> make_tune();
+std::unique_ptr<Command> make_compare();
 
 }  // namespace gemmloom::cli

@@ -34,8 +34,8 @@ Call fastest_of(const std::vector<Call>& calls, const Fixture& fixture) {
   sides.reserve(calls.size());
   for (const Call& call : calls) sides.push_back(side_calling(call, fixture));
   prepare_for_timing(fixture);
-  const std::vector<double> times = time_sides(fixture, sides, {.turn_ms = 4, .rounds = 3});
-  return calls[std::ranges::min_element(times) - times.begin()];
+  const std::vector<Time> times = time_sides(fixture, sides, {.turn_ms = 4, .rounds = 3});
+  return calls[std::ranges::min_element(times, {}, &Time::microseconds) - times.begin()];
 }
 
 /// Returns an empty side if the vendor's library cannot compute the product.
@@ -95,8 +95,11 @@ void time_runners(const Fixture& fixture, const std::vector<Side>& sides,
                   const std::vector<Outcome*>& runners, Schedule schedule, const Method& method) {
   schedule.rounds = method.rounds.value_or(schedule.rounds);
   schedule.turn_ms = method.turn_ms.value_or(schedule.turn_ms);
-  const std::vector<double> times = time_sides(fixture, sides, schedule);
-  for (std::size_t i = 0; i < times.size(); ++i) runners[i]->microseconds = times[i];
+  const std::vector<Time> times = time_sides(fixture, sides, schedule);
+  for (std::size_t i = 0; i < times.size(); ++i) {
+    runners[i]->microseconds = times[i].microseconds;
+    runners[i]->noise = times[i].noise;
+  }
 }
 
 }  // namespace
@@ -106,8 +109,19 @@ std::optional<double> speedup(const Outcome& ours, const Outcome& peer) {
   return *peer.microseconds / *ours.microseconds;
 }
 
-Change change_of(double speedup) {
-  return speedup > 1.01 ? Change::improved : speedup < 0.99 ? Change::regressed : Change::neutral;
+std::string_view name_of(Change change) {
+  return change == Change::improved  ? "improved"
+         : change == Change::neutral ? "neutral"
+                                     : "regressed";
+}
+
+double neutral_band(double noise) { return std::max(noise, 0.01); }
+
+Change change_of(double speedup, double noise) {
+  const double band = neutral_band(noise);
+  return speedup > 1 + band   ? Change::improved
+         : speedup < 1 - band ? Change::regressed
+                              : Change::neutral;
 }
 
 Contest::Contest(Device& device, const SheetRow& row, const std::vector<Contender>& contenders,

@@ -42,6 +42,7 @@ struct Outcome {
   std::optional<Verdict> verdict{};
   /// None on the emulator, for a wrong result, or for a product with nothing to multiply.
   std::optional<double> microseconds{};
+  double noise = 0;
 
   [[nodiscard]] std::string label() const { return contender.label + (in_bf16 ? " bf16" : ""); }
   [[nodiscard]] bool wrong() const { return verdict && !verdict->passed(); }
@@ -51,8 +52,10 @@ struct Outcome {
 std::optional<double> speedup(const Outcome& ours, const Outcome& peer);
 
 enum class Change { improved, neutral, regressed };
-/// Within 1% is neutral.
-Change change_of(double speedup);
+std::string_view name_of(Change change);
+/// How far from 1 a speedup is still neutral: 1%, or the noise if that is more.
+double neutral_band(double noise);
+Change change_of(double speedup, double noise = 0);
 
 class Contest {
  public:

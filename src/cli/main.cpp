@@ -21,6 +21,9 @@ std::vector<Entry> all_commands() {
   std::vector<Entry> all;
   all.push_back({"run", "Compute one product or operation, verify it and time it", make_run()});
   all.push_back({"bench", "Verify a sheet of products and time them against peers", make_bench()});
+  all.push_back({"compare", "Report what changed between two results files", make_compare()});
+  all.push_back({"explain", "Show why a product gets its configuration", make_explain()});
+  all.push_back({"tune", "Time a sheet's top candidates, and write a tuning file", make_tune()});
   all.push_back({"check", "Find races, deadlocks and needless barriers in a kernel", make_check()});
   all.push_back({"inspect", "Show what the compiler makes of a kernel", make_inspect()});
   all.push_back({"configs", "List every usable configuration, best first", make_configs()});
@@ -39,7 +42,6 @@ std::vector<Flag> flags_of(SharedFlags& shared) {
        &shared.emulator_limit},
       {"--kernel-dir", "An edited copy of include/gemmloom/kernel", &shared.kernel_dir},
       {"--source", "A file with your own pipeline", &shared.source},
-      {"--json", "Print one JSON document on stdout, and nothing else there", &shared.json},
   };
 }
 
@@ -76,7 +78,7 @@ void add_flags(CLI::App& app, const std::vector<Flag>& flags, const std::string&
   for (const Flag& flag : flags) {
     std::visit([&](auto* value) { return add(app, flag, value); }, flag.value)
         ->group(group)
-        ->required(!flag.names.starts_with('-'));
+        ->required(!flag.names.starts_with('-') && !flag.optional);
   }
 }
 
@@ -100,6 +102,11 @@ Exit parse_and_run(int argc, char** argv) {
   for (const Entry& entry : commands) {
     CLI::App& parser = *app.add_subcommand(entry.name, entry.help);
     add_flags(parser, entry.command->flags(), "Options");
+    add_flags(
+        parser,
+        {{"--json", "Print one JSON document on stdout, and nothing else there", &shared.json}},
+        "Options");
+    if (!entry.command->takes_product()) continue;
     add_fields(parser, shared.fields);
     add_flags(parser, flags_of(shared), "Where and how it runs");
   }

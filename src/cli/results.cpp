@@ -65,6 +65,7 @@ void add_outcome(Json& record, const std::string& prefix, const Outcome& outcome
   record[prefix + "relative_error"] =
       verdict && verdict->passed() ? Json(verdict->relative_error) : Json();
   record[prefix + "time_us"] = or_null(time);
+  record[prefix + "noise"] = time ? Json(outcome.noise) : Json();
   record[prefix + "tflops"] = time ? Json(tflops(work, *time)) : Json();
   record[prefix + "failure"] = trouble.empty() ? Json() : Json(trouble);
 }

@@ -7,6 +7,7 @@
 #include "cli/method_flags.hpp"
 #include "cli/operation.hpp"
 #include "cli/results.hpp"
+#include "cli/sheet_flags.hpp"
 #include "cli/verify/tolerance.hpp"
 
 namespace gemmloom::cli {
@@ -67,8 +68,7 @@ class Run final : public Command {
 
   Exit run(const SharedFlags& shared) override {
     Device& device = shared.device();
-    SheetRow row{.fields = shared.fields};
-    if (!row.read_operation()) row.workload = shared.workload(default_extent(device));
+    const SheetRow row = row_of(shared);
     const Method method = method_.method(shared);
     std::vector<Contender> contenders = {{.label = "gemmloom",
                                           .request = shared.request(),

@@ -104,13 +104,23 @@ Header find_header(const std::vector<Record>& records, const std::string& file) 
   return best;
 }
 
+/// In a file of results, `config` is what was chosen on that day, and not what was asked for.
+bool describes_product(const std::string& column, const Cells& columns) {
+  return is_known(column) &&
+         (column != "config" || std::ranges::count(columns, "format_version") == 0);
+}
+
 void read_cells(SheetRow& row, const Cells& cells, const Cells& columns, Ranges ranges) {
   if (cells.size() > columns.size()) {
     throw Error(fmt::format("the row has {} cells, but the header names only {} columns",
                             cells.size(), columns.size()));
   }
   for (std::size_t i = 0; i < cells.size(); ++i) {
-    if (cells[i].empty() || !is_known(columns[i])) continue;
+    if (cells[i].empty()) continue;
+    if (!describes_product(columns[i], columns)) {
+      row.others[columns[i]] = trim(cells[i]);
+      continue;
+    }
     // An expression's blanks are part of its kernel's text, and so of its name in the cache.
     const std::string_view text =
         columns[i] == "expression" ? without_formula_guard(cells[i]) : trim(cells[i]);
@@ -146,6 +156,15 @@ double SheetRow::multiply_adds() const {
   return operation ? operation->multiply_adds : cli::multiply_adds(workload);
 }
 
+std::vector<Workload> SheetRow::gemms(const Chip& chip, const std::string& request) const {
+  if (!operation) return {workload};
+  std::vector<Workload> all;
+  for (const LaunchPlan& plan : rehearse(*operation, chip, request, workload.limits).products) {
+    all.push_back({.problem = plan.problem(), .limits = workload.limits});
+  }
+  return all;
+}
+
 Sheet read_sheet(const std::filesystem::path& path, const Fields& defaults, Ranges ranges) {
   const std::string file = path.string();
   std::string text = read_file(path, max_sheet_bytes);
@@ -154,11 +173,7 @@ Sheet read_sheet(const std::filesystem::path& path, const Fields& defaults, Rang
   }
   if (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);
   const std::vector<Record> records = split_records(text, file);
-  Header header = find_header(records, file);
-  // In a file of results, it is what was chosen on that day, and not what was asked for.
-  if (std::ranges::count(header.columns, "format_version") > 0) {
-    std::ranges::replace(header.columns, std::string("config"), std::string());
-  }
+  const Header header = find_header(records, file);
 
   Sheet sheet;
   for (const std::string& column : header.columns) {

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "cli/fields.hpp"
+#include "select/chip.hpp"
 
 namespace gemmloom::cli {
 
@@ -23,12 +24,16 @@ struct SheetRow {
   Workload workload;
   /// Null for a product.
   std::shared_ptr<const Operation> operation{};
+  /// The cells that describe no product, such as a result's times.
+  Fields others{};
 
   /// Takes the operation that `fields` describe, if they describe one.
   bool read_operation();
   [[nodiscard]] std::string summary() const;
   [[nodiscard]] std::string arithmetic() const;
   [[nodiscard]] double multiply_adds() const;
+  /// The product, or those of an operation that have launches of their own.
+  [[nodiscard]] std::vector<Workload> gemms(const Chip& chip, const std::string& request) const;
 };
 
 struct Sheet {

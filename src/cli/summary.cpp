@@ -4,31 +4,16 @@
 
 #include <algorithm>
 #include <cmath>
+#include <nlohmann/json.hpp>
 
+#include "cli/table.hpp"
 #include "cli/text.hpp"
 
 namespace gemmloom::cli {
 namespace {
 
-using Table = std::vector<std::vector<std::string>>;
-
 std::span<const Outcome> peers_of(const Result& result) {
   return std::span(result.outcomes).subspan(1);
-}
-
-std::string aligned(const Table& table) {
-  std::vector<std::size_t> widths(table.front().size());
-  for (const auto& cells : table) {
-    for (std::size_t i = 0; i < cells.size(); ++i) widths[i] = std::max(widths[i], cells[i].size());
-  }
-  std::string text;
-  for (const auto& cells : table) {
-    for (std::size_t i = 0; i + 1 < cells.size(); ++i) {
-      text += fmt::format("{:<{}}  ", cells[i], widths[i]);
-    }
-    text += cells.back() + '\n';
-  }
-  return text;
 }
 
 std::string status_of(const Outcome& outcome) {
@@ -77,29 +62,39 @@ Table table_of_groups(const std::vector<GroupSummary>& groups) {
   return table;
 }
 
-void add_speedup(GroupSummary& group, double ratio) {
-  const Change change = change_of(ratio);
-  ++(change == Change::improved  ? group.improved
-     : change == Change::neutral ? group.neutral
-                                 : group.regressed);
-  const int count = group.improved + group.neutral + group.regressed;
-  group.geometric_mean *= std::pow(ratio / group.geometric_mean, 1.0 / count);
+}  // namespace
+
+void GroupSummary::add(double speedup, Change change) {
+  ++(change == Change::improved ? improved : change == Change::neutral ? neutral : regressed);
+  geometric_mean *= std::pow(speedup / geometric_mean, 1.0 / (improved + neutral + regressed));
 }
 
-}  // namespace
+GroupSummary& find_group(std::vector<GroupSummary>& groups, const SheetRow& row,
+                         const std::string& peer) {
+  const GroupSummary fresh{row.group, row.arithmetic(), peer};
+  const auto found = std::ranges::find_if(groups, [&](const GroupSummary& group) {
+    return lower_case(group.group) == lower_case(fresh.group) && group.dtype == fresh.dtype &&
+           group.peer == fresh.peer;
+  });
+  return found == groups.end() ? groups.emplace_back(fresh) : *found;
+}
+
+Json record_of(const GroupSummary& group) {
+  Json record = {{"group", group.group}, {"dtype", group.dtype}};
+  if (!group.peer.empty()) record["peer"] = group.peer;
+  record.update({{"geometric_mean", group.geometric_mean},
+                 {"improved", group.improved},
+                 {"neutral", group.neutral},
+                 {"regressed", group.regressed}});
+  return record;
+}
 
 std::vector<GroupSummary> summarize(const std::vector<Result>& results) {
   std::vector<GroupSummary> groups;
   for (const Result& result : results) {
     for (const Outcome& peer : peers_of(result)) {
       const std::optional<double> ratio = speedup(result.outcomes.front(), peer);
-      if (!ratio) continue;
-      const GroupSummary fresh{result.row.group, result.row.arithmetic(), peer.label()};
-      const auto found = std::ranges::find_if(groups, [&](const GroupSummary& group) {
-        return lower_case(group.group) == lower_case(fresh.group) && group.dtype == fresh.dtype &&
-               group.peer == fresh.peer;
-      });
-      add_speedup(found == groups.end() ? groups.emplace_back(fresh) : *found, *ratio);
+      if (ratio) find_group(groups, result.row, peer.label()).add(*ratio, change_of(*ratio));
     }
   }
   return groups;

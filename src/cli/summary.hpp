@@ -13,7 +13,14 @@ struct GroupSummary {
   std::string group, dtype, peer;
   double geometric_mean = 1;
   int improved = 0, neutral = 0, regressed = 0;
+
+  void add(double speedup, Change change);
 };
+
+/// It is added if need be.
+GroupSummary& find_group(std::vector<GroupSummary>& groups, const SheetRow& row,
+                         const std::string& peer);
+Json record_of(const GroupSummary& group);
 
 /// In the order of first appearance.
 std::vector<GroupSummary> summarize(const std::vector<Result>& results);

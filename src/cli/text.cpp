@@ -3,9 +3,11 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 #include <cctype>
 #include <charconv>
 #include <cmath>
+#include <map>
 
 namespace gemmloom::cli {
 
@@ -57,6 +59,23 @@ std::vector<std::string> split_list(std::string_view text, char separator) {
     start = end + 1;
   }
   return items;
+}
+
+std::string settings_changed(std::string_view before, std::string_view after) {
+  std::map<std::string, std::array<std::string, 2>> values;
+  for (const std::size_t side : {0, 1}) {
+    for (const std::string& setting : split_list(side == 0 ? before : after)) {
+      const std::vector<std::string> parts = split_list(setting, '=');
+      values.try_emplace(parts.front(), std::array<std::string, 2>{"none", "none"})
+          .first->second.at(side) = parts.back();
+    }
+  }
+  std::vector<std::string> changes;
+  for (const auto& [key, value] : values) {
+    if (!key.empty() && value[0] != value[1])
+      changes.push_back(fmt::format("{} {} to {}", key, value[0], value[1]));
+  }
+  return fmt::format("{}", fmt::join(changes, ", "));
 }
 
 }  // namespace gemmloom::cli

@@ -23,12 +23,16 @@ std::string_view trim(std::string_view text);
 /// The items between separators: always at least one.
 std::vector<std::string> split_list(std::string_view text, char separator = ',');
 
-/// Calls `body`, and puts `place` before the message of any Error.
+/// What differs between two configurations: "stages 4 to 5, split_k none to 2".
+std::string settings_changed(std::string_view before, std::string_view after);
+
+/// Calls `body`, and puts any `place` before the message of any Error.
 template <class Body>
 void at_place(const std::string& place, Body body) {
   try {
     body();
   } catch (const Error& error) {
+    if (place.empty()) throw;
     throw Error(place + ": " + error.what());
   }
 }

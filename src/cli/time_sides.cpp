@@ -81,8 +81,8 @@ class Turn {
 
 }  // namespace
 
-std::vector<double> time_sides(const Fixture& fixture, std::span<const Side> sides,
-                               const Schedule& schedule) {
+std::vector<Time> time_sides(const Fixture& fixture, std::span<const Side> sides,
+                             const Schedule& schedule) {
   if (fixture.device().emulated()) throw Error("the emulator has no speed to measure");
   fixture.device().synchronize();
   const Runtime& runtime = runtime_of(fixture.device().chip());
@@ -102,15 +102,15 @@ std::vector<double> time_sides(const Fixture& fixture, std::span<const Side> sid
     }
   }
 
-  std::vector<double> medians;
+  std::vector<Time> times;
   for (std::size_t side = 0; side < sides.size(); ++side) {
     std::vector<double> microseconds;
     for (const Interval& interval : intervals[side]) {
       microseconds.push_back(1e3 * interval.milliseconds() / turns[side].calls());
     }
-    medians.push_back(median(microseconds));
+    times.push_back(time_of(microseconds));
   }
-  return medians;
+  return times;
 }
 
 }  // namespace gemmloom::cli

@@ -34,9 +34,11 @@ int sets_for(double operand_bytes, const Chip& chip) {
   return static_cast<int>(std::clamp(std::floor(cycle_bytes / bytes) + 1, fewest, most_sets));
 }
 
-double median(std::vector<double> values) {
-  std::ranges::sort(values);
-  return (values[values.size() / 2] + values[(values.size() - 1) / 2]) / 2;
+Time time_of(std::vector<double> rounds) {
+  std::ranges::sort(rounds);
+  const std::size_t count = rounds.size();
+  const double median = (rounds[count / 2] + rounds[(count - 1) / 2]) / 2;
+  return {median, (rounds[count - 1 - count / 5] - rounds[count / 5]) / 2 / median};
 }
 
 }  // namespace gemmloom::cli

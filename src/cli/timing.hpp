@@ -33,14 +33,20 @@ Schedule schedule_for(const Problem& problem);
 int sets_for(double operand_bytes, const Chip& chip);
 int sets_for(const Problem& problem, const Chip& chip);
 
-/// Each side's median time for one call, in microseconds. The sides take turns, in an order that
+struct Time {
+  /// The median of the rounds.
+  double microseconds = 0;
+  /// Half their range, as a share of that. A fifth of the rounds at each end are left out.
+  double noise = 0;
+};
+/// `rounds` must not be empty.
+Time time_of(std::vector<double> rounds);
+
+/// Each side's time for one call. The sides take turns, in an order that
 /// rotates each round. A turn visits every set at least once, however short `turn_ms` is.
 ///
 /// To get ready: make a Fixture with `sets_for` sets, `verify` or `prepare` it, and `replicate`.
-std::vector<double> time_sides(const Fixture& fixture, std::span<const Side> sides,
-                               const Schedule& schedule);
-
-/// `values` must not be empty.
-double median(std::vector<double> values);
+std::vector<Time> time_sides(const Fixture& fixture, std::span<const Side> sides,
+                             const Schedule& schedule);
 
 }  // namespace gemmloom::cli

@@ -4,7 +4,7 @@
 
 #include <numeric>
 
-#include "plan/record.hpp"
+#include "select/product_key.hpp"
 
 namespace gemmloom::cli {
 namespace {

@@ -6,6 +6,7 @@
 #include <cstdlib>
 #include <string>
 
+#include "select/product_key.hpp"
 #include "support/csv.hpp"
 #include "support/files.hpp"
 
@@ -97,11 +98,6 @@ Row row_of(const Problem& problem, std::string_view config, const Limits& limits
 }
 
 }  // namespace
-
-std::string block_text(const ScaleGrid& grid) {
-  const auto side = [](std::int64_t block) { return block == 0 ? "all" : std::to_string(block); };
-  return side(grid.block_rows) + 'x' + side(grid.block_k);
-}
 
 void record(const Problem& problem, std::string_view config, const Limits& limits) {
   const char* file = std::getenv("GEMMLOOM_RECORD");

@@ -12,9 +12,6 @@ namespace gemmloom {
 /// The longest sheet that is read, or recorded.
 constexpr std::size_t max_sheet_bytes = 4 << 20;
 
-/// What one scale covers, as a sheet has it: "1x128" or "allxall".
-std::string block_text(const ScaleGrid& grid);
-
 /// Adds a row, unless the file has it. Threads and processes may share the file. Throws if it
 /// cannot be written, or holds anything but a recording. The selector must have accepted `config`.
 void record(const Problem& problem, std::string_view config, const Limits& limits);

@@ -46,8 +46,8 @@ class Enumerator {
   const Problem& problem;
   const Chip& chip;
   const Request& request;
-  const std::function<void(const Config&, const Partition&)>& take;
-  std::vector<const char*>& refusals;
+  const Take& take;
+  const Reject& reject;
 
   void start(PipelineKind pipeline) {
     const bool sums_differently =
@@ -97,7 +97,8 @@ class Enumerator {
     if (spec.decodes(Side::a) || spec.decodes(Side::b) || request.decode_by_copy == true)
       return false;
     if (request.decode_by_copy)
-      return refused("this product's codes cannot be decoded in registers with these settings");
+      return refused({spec},
+                     "this product's codes cannot be decoded in registers with these settings");
     Spec other = spec;
     other.swap = !spec.swap;
     return !request.swap && with_codings(other, problem, false).decodes(Side::a);
@@ -113,10 +114,8 @@ class Enumerator {
     return is_amd(chip.target) ? Store::direct : Store::staged;
   }
 
-  bool refused(const char* reason) {
-    if (reason != nullptr && std::ranges::find(refusals, reason) == refusals.end()) {
-      refusals.push_back(reason);
-    }
+  bool refused(const Config& config, const char* reason) {
+    if (reason != nullptr) reject(config, reason);
     return reason != nullptr;
   }
 
@@ -147,7 +146,7 @@ class Enumerator {
           // A workgroup then has no second tile to overlap.
           if (alternate && !request.alternate && (one_wave || spec.listed)) return;
           if (!alternate || waves[0] == 4) return clusters(spec);
-          refused("alternating consumers need waves=4x1");
+          refused({spec}, "alternating consumers need waves=4x1");
         });
       });
     };
@@ -223,14 +222,15 @@ class Enumerator {
 
   void clusters(Spec spec) {
     if (request.mma && *request.mma != instruction_shape(spec)) {
-      refused(is_amd(spec.target)
+      refused({spec},
+              is_amd(spec.target)
                   ? "the chip has no such mma for this type: `gemmloom configs` lists them"
                   : "mma must be 64x(tile width)x(32 bytes) on wgmma, 16x8x(32 bytes) on mma.sync, "
                     "or 1x1x1 "
                     "for exact f32");
       return;
     }
-    if (refused(why_not_preshuffled(problem, spec))) return;
+    if (refused({spec}, why_not_preshuffled(problem, spec))) return;
     spec = with_output_scales(with_scale_runs(spec, problem), problem);
     spec.buffer_loads = suits_buffer_loads(problem, spec);
     choose(request.cluster, {Pair{1, 1}, Pair{2, 1}, Pair{1, 2}}, [&](Pair cluster) {
@@ -244,9 +244,8 @@ class Enumerator {
                     .sms = request.sms.value_or(0),
                     .decode_by_copy = request.decode_by_copy.value_or(false)};
       // The reduction decides what the kernel stores, so a TMA store cannot be judged yet.
-      if (settle_memory(config.spec, request.store == Store::tma
-                                         ? Store::staged
-                                         : request.store.value_or(by_lanes())))
+      if (settle_memory(config, request.store == Store::tma ? Store::staged
+                                                            : request.store.value_or(by_lanes())))
         splits(config);
     });
   }
@@ -256,7 +255,7 @@ class Enumerator {
     const int split_k = request.split_k.value_or(1);
     const int stream_k = request.stream_k.value_or(0);
     if (split_k > 1 && stream_k > 0) {
-      refused("split_k and stream_k exclude each other");
+      refused(whole, "split_k and stream_k exclude each other");
       return;
     }
     const Partition unsplit(problem, chip, whole, TileCount::expected);
@@ -276,18 +275,18 @@ class Enumerator {
     };
     const Reduction asked = request.reduction.value_or(Reduction::none);
     if (split_k > 1) {
-      refused(request.reduction == Reduction::none ? "split_k needs a reduction" : nullptr);
+      refused(whole, request.reduction == Reduction::none ? "split_k needs a reduction" : nullptr);
       return propose_split(split_k);
     }
     if (stream_k > 0) {
-      refused(request.reduction && asked != Reduction::workspace
-                  ? "stream_k needs reduction=workspace"
-                  : nullptr);
+      refused(whole, request.reduction && asked != Reduction::workspace
+                         ? "stream_k needs reduction=workspace"
+                         : nullptr);
       return propose(Reduction::workspace, 1, stream_k);
     }
     if (asked != Reduction::none) {
       if (!request.split_k) return propose_split(2);
-      refused("a reduction needs split_k above 1, or stream_k");
+      refused(whole, "a reduction needs split_k above 1, or stream_k");
       return;
     }
     propose(Reduction::none, 1, 0);
@@ -319,7 +318,8 @@ class Enumerator {
     Spec& spec = config.spec;
     if (spec.reduction == Reduction::cluster) spec.cluster_k = config.split_k;
     if (spec.reduction == Reduction::launch) {
-      if (refused(spec.fusion.gated ? "reduction=launch cannot apply a gate" : nullptr)) return;
+      if (refused(config, spec.fusion.gated ? "reduction=launch cannot apply a gate" : nullptr))
+        return;
       // The first kernel stores plain partial products, in its own orientation.
       spec = with_epilogue(spec, Problem{});
       spec.output = sum_type(spec.input);
@@ -328,9 +328,9 @@ class Enumerator {
     }
     spec.store = Store::tma;
     const bool by_tma = spec.instruction == Instruction::wgmma && why_not_epilogue(spec) == nullptr;
-    if (!settle_memory(spec, request.store.value_or(by_tma ? Store::tma : by_lanes()))) return;
+    if (!settle_memory(config, request.store.value_or(by_tma ? Store::tma : by_lanes()))) return;
     const Partition partition(problem, chip, config);
-    if (refused(partition.why_not(config))) return;
+    if (refused(config, partition.why_not(config))) return;
     config.band = request.band.value_or(best_band(spec, partition));
     take(config, partition);
     if (request.stages) return;
@@ -344,14 +344,15 @@ class Enumerator {
   }
 
   /// Chooses the stages, and says whether the kernel can then be built.
-  bool settle_memory(Spec& spec, Store store) {
+  bool settle_memory(Config& config, Store store) {
+    Spec& spec = config.spec;
     spec.stages = request.stages.value_or(fewest_stages(spec));
     spec.store = store;
-    if (refused(pipeline_of(spec).why_not(spec))) return false;
+    if (refused(config, pipeline_of(spec).why_not(spec))) return false;
     spec = with_stages(spec, request.stages.value_or(default_stages(spec, chip)), chip);
-    return !refused(shared_bytes_of(spec) > chip.shared_bytes
-                        ? "the stages do not fit in shared memory"
-                        : nullptr);
+    return !refused(config, shared_bytes_of(spec) > chip.shared_bytes
+                                ? "the stages do not fit in shared memory"
+                                : nullptr);
   }
 
   /// The band that makes one die's wave of tiles about square, and so reads the least.
@@ -377,10 +378,8 @@ class Enumerator {
 }  // namespace
 
 void enumerate(const Problem& problem, const Chip& chip, const Request& request,
-               PipelineKind pipeline,
-               const std::function<void(const Config&, const Partition&)>& take,
-               std::vector<const char*>& refusals) {
-  Enumerator{problem, chip, request, take, refusals}.start(pipeline);
+               PipelineKind pipeline, const Take& take, const Reject& reject) {
+  Enumerator{problem, chip, request, take, reject}.start(pipeline);
 }
 
 }  // namespace gemmloom

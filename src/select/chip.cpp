@@ -22,7 +22,7 @@ const std::vector<Chip>& chips() {
       {"rtx4090", Target::sm_89, 89, 128, 101376, 72 << 20, 0.95e6, 2520, 512, {0, 128}},
       {"rtx5090", Target::sm_120, 120, 170, 101376, 96 << 20, 1.65e6, 2410, 512, {0, 170}},
       // From AMD's specifications; none was measured.
-      {"mi300x", Target::gfx942, 0, 304, 65536, 32 << 20, 5.2e6, 2100, 2048, {0, 304}, 8},
+      {"mi300x", Target::gfx942, 0, 304, 65536, 32 << 20, 5.3e6, 2100, 2048, {0, 304}, 8},
       {"mi355x", Target::gfx950, 0, 256, 163840, 32 << 20, 8e6, 2400, 4096, {0, 256}, 8},
       {"rx6900xt", Target::gfx1030, 0, 80, 65536, 4 << 20, 0.512e6, 2250, 256, {0, 80}},
       {"rx7900xtx", Target::gfx1100, 0, 96, 65536, 6 << 20, 0.96e6, 2500, 512, {0, 96}},
@@ -32,6 +32,13 @@ const std::vector<Chip>& chips() {
 }
 
 }  // namespace
+
+double Chip::flops_per_clock_on(detail::Type a, detail::Type b) const {
+  using detail::Type;
+  if (a == Type::f32 || a == Type::f64) return 256;
+  if (a == Type::tf32) return flops_per_clock / 2;
+  return is_code(a) ? flops_per_clock * 16 / std::max(bits_of(a), bits_of(b)) : flops_per_clock;
+}
 
 Chip find_chip(std::string_view name) {
   const auto found = std::ranges::find(chips(), name, &Chip::name);

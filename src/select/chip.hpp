@@ -24,6 +24,9 @@ struct Chip {
   /// How many clusters of each size run at once, with one workgroup on an SM. Index 0 is unused.
   std::array<int, max_cluster_size + 1> resident_clusters{};
   int dies = 1;  // each with an L2 of its own; workgroups go round them
+
+  /// One SM's peak, where its instruction takes these types.
+  [[nodiscard]] double flops_per_clock_on(detail::Type a, detail::Type b) const;
 };
 
 /// Throws an Error that lists the chips if `name` is none of them.

@@ -29,23 +29,6 @@ double slowest(std::initializer_list<double> limits) {
 
 double real(std::int64_t count) { return static_cast<double>(count); }
 
-/// Whether clang may spill a kernel whose tiles fit, or take seconds to compile it. The margins are
-/// what it was seen to need.
-bool strains_amd_compiler(const detail::Spec& spec) {
-  if (!is_amd(spec.target)) return false;
-  const bool gathers = spec.a_major == detail::Major::mn || spec.b_major == detail::Major::mn;
-  const bool widens = spec.instruction == Instruction::dpp && spec.input == Type::bf16;
-  const bool codes = spec.promotes || spec.decodes(Side::a) || spec.decodes(Side::b);
-  const detail::Needs needs = needs_of(spec);
-  const double margin = 1.2 + 0.1 * needs.fragment_tiles + (gathers ? 0.6 : 0) + (codes ? 0.6 : 0) +
-                        (widens ? 0.6 : 0) + (spec.target == detail::Target::gfx1100 ? 0.2 : 0);
-  const int sums = spec.sums_per_lane() * spec.sum_bytes() / 4;
-  const double others = (tile_registers(spec, needs) - sums) * margin + 40;
-  const int phases = spec.pipeline == PipelineKind::async ? 1 : spec.stages;
-  return others > 256 || sums + others > available_registers(spec, needs) ||
-         multiplies_per_k_tile(spec) * phases > 2048;
-}
-
 class Model {
  public:
   Model(const Problem& problem, const Chip& chip, const Config& config, const Partition& partition,
@@ -121,11 +104,8 @@ class Model {
 
   [[nodiscard]] double math_clocks() const {
     const bool hopper = chip_.target == detail::Target::sm_90a;
-    double rate = chip_.flops_per_clock * (hopper && !by_wgmma() ? 0.62 : 1);
-    if (spec_.input == Type::tf32) rate /= 2;
-    if (is_code(spec_.input))
-      rate *= 16.0 / std::max(bits_of(spec_.input), bits_of(spec_.multiplied(Side::b)));
-    if (spec_.input == Type::f32 || spec_.input == Type::f64) rate = 256;
+    double rate = chip_.flops_per_clock_on(spec_.input, spec_.multiplied(Side::b));
+    if (hopper && !by_wgmma() && spec_.input != Type::f32 && spec_.input != Type::f64) rate *= 0.62;
     if (spec_.instruction == Instruction::mfma) {
       rate *= real(spec_.mma_k) / amd_depths(spec_.target, spec_.input, spec_.mma_rows).most;
     }
@@ -394,6 +374,22 @@ class Model {
 };
 
 }  // namespace
+
+// The margins are what clang was seen to need.
+bool strains_amd_compiler(const detail::Spec& spec) {
+  if (!is_amd(spec.target)) return false;
+  const bool gathers = spec.a_major == detail::Major::mn || spec.b_major == detail::Major::mn;
+  const bool widens = spec.instruction == Instruction::dpp && spec.input == Type::bf16;
+  const bool codes = spec.promotes || spec.decodes(Side::a) || spec.decodes(Side::b);
+  const detail::Needs needs = needs_of(spec);
+  const double margin = 1.2 + 0.1 * needs.fragment_tiles + (gathers ? 0.6 : 0) + (codes ? 0.6 : 0) +
+                        (widens ? 0.6 : 0) + (spec.target == detail::Target::gfx1100 ? 0.2 : 0);
+  const int sums = spec.sums_per_lane() * spec.sum_bytes() / 4;
+  const double others = (tile_registers(spec, needs) - sums) * margin + 40;
+  const int phases = spec.pipeline == PipelineKind::async ? 1 : spec.stages;
+  return others > 256 || sums + others > available_registers(spec, needs) ||
+         multiplies_per_k_tile(spec) * phases > 2048;
+}
 
 double predict_us(const Problem& problem, const Chip& chip, const Config& config,
                   const Partition& partition, const CostConstants& constants) {

@@ -95,6 +95,9 @@ struct CostConstants {
   double fold_clocks = 8;
 };
 
+/// Whether clang may spill a kernel whose tiles fit, or take seconds to compile it.
+bool strains_amd_compiler(const detail::Spec& spec);
+
 double predict_us(const Problem& problem, const Chip& chip, const Config& config,
                   const Partition& partition, const CostConstants& constants = {});
 

@@ -93,6 +93,11 @@ int64_t typical_rows(const Problem& problem) {
   return ceil_div(all_rows(problem), groups_with_rows(problem));
 }
 
+int64_t typical_depth(const Problem& problem) {
+  if (problem.grouping != Grouping::depth || problem.batch == 0) return problem.k;
+  return std::max<int64_t>(ceil_div(problem.k, problem.batch), 1);
+}
+
 Partition::Partition(const Problem& problem, const Chip& chip, const Config& config,
                      TileCount count) {
   const Spec& spec = config.spec;
@@ -113,10 +118,9 @@ Partition::Partition(const Problem& problem, const Chip& chip, const Config& con
   batch = ragged ? std::min<int64_t>(problem.batch, 1) : problem.batch;
   row_groups = groups_with_rows(problem);
   tiles = tiles_m * tiles_n * batch;
-  const bool by_depth = problem.grouping == Grouping::depth && batch > 0;
-  depth = by_depth ? std::max<int64_t>(ceil_div(problem.k, batch), 1) : problem.k;
+  depth = typical_depth(problem);
   k_tiles = ceil_div(depth, int64_t{spec.tile_k});
-  if (by_depth) most_k_tiles = ceil_div(problem.k, int64_t{spec.tile_k});
+  if (problem.grouping == Grouping::depth) most_k_tiles = ceil_div(problem.k, int64_t{spec.tile_k});
   const int size = spec.cluster_size();
   dies = chip.dies;
   slots = int64_t{chip.resident_clusters.at(size)} * workgroups_per_sm(spec, chip);

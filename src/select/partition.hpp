@@ -26,6 +26,8 @@ bool suits_buffer_loads(const Problem& problem, const detail::Spec& spec);
 
 /// The rows of an average group that has any, or else M.
 std::int64_t typical_rows(const Problem& problem);
+/// The depth of an average group that has any, or else K.
+std::int64_t typical_depth(const Problem& problem);
 
 /// Only the device knows how many tiles ragged groups have. A launch must allow for the most.
 enum class TileCount { most, expected };

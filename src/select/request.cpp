@@ -132,7 +132,10 @@ Request parse_request(std::string_view text) {
   return request;
 }
 
-std::string to_string(const Config& config) {
+namespace {
+
+/// What the enumeration fixes first, as far as it has come.
+Request outline_of(const Config& config) {
   const detail::Spec& spec = config.spec;
   Request request;
   request.pipeline = spec.pipeline;
@@ -145,22 +148,36 @@ std::string to_string(const Config& config) {
   if (spec.pipeline == detail::PipelineKind::direct_b) request.preshuffle = spec.preshuffled;
   if (config.decode_by_copy) request.decode_by_copy = true;
   request.swap = spec.swap;
+  if (spec.tile_m == 0) return request;
   request.tile = {spec.tile_m, spec.tile_n, spec.tile_k};
   if (is_amd(spec.instruction)) request.mma = instruction_shape(spec);
   request.waves = {spec.waves_m, spec.waves_n};
-  request.stages = spec.stages;
-  request.reduction = spec.reduction;
+  if (spec.reduction != detail::Reduction::none) request.reduction = spec.reduction;
   if (config.split_k > 1) request.split_k = config.split_k;
   if (config.stream_k > 0) request.stream_k = config.stream_k;
-  request.store = spec.store;
-  request.band = config.band;
   if (config.sms > 0) request.sms = config.sms;
+  return request;
+}
 
+std::string text_of(Request request) {
   std::vector<std::string> settings;
   for_each_key(request, [&](std::string_view key, const auto& field, const auto& format) {
     if (field) settings.push_back(fmt::format("{}={}", key, format.write(*field)));
   });
   return fmt::format("{}", fmt::join(settings, ","));
+}
+
+}  // namespace
+
+std::string sketch_of(const Config& config) { return text_of(outline_of(config)); }
+
+std::string to_string(const Config& config) {
+  Request request = outline_of(config);
+  request.stages = config.spec.stages;
+  request.reduction = config.spec.reduction;
+  request.store = config.spec.store;
+  request.band = config.band;
+  return text_of(request);
 }
 
 }  // namespace gemmloom

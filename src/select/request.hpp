@@ -25,6 +25,9 @@ struct Request {
 /// Reads "key=value,...". Throws an Error that names a bad key or value, and the good ones.
 Request parse_request(std::string_view text);
 
+/// As to_string, for a configuration that was dropped before its stages, store and band were fixed.
+std::string sketch_of(const Config& config);
+
 /// The shape of the matrix instruction, as the key `mma` gives it.
 std::array<int, 3> instruction_shape(const detail::Spec& spec);
 

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <set>
 
 #include "select/candidates.hpp"
 #include "select/cost.hpp"
@@ -11,55 +12,122 @@
 namespace gemmloom {
 namespace {
 
+using detail::PipelineKind;
+
+std::vector<PipelineKind> pipelines_for(const Request& request) {
+  if (request.pipeline) return {*request.pipeline};
+  std::vector<PipelineKind> all(std::size(pipelines));
+  for (std::size_t i = 0; i < all.size(); ++i) all[i] = static_cast<PipelineKind>(i);
+  return all;
+}
+
 std::string mention(const Limits& limits) {
   std::string text = limits.max_sms > 0 ? fmt::format(" with max_sms={}", limits.max_sms) : "";
   if (limits.batch_invariant) text += " on the one instruction that batch_invariant keeps to";
   return text;
 }
 
-/// Scores each candidate. Where `specialized` can run it comes first, for wgmma's rate is out of
-/// the other pipelines' reach; they are then scored only if `exhaustive`.
-std::vector<Candidate> score(const Problem& problem, const Chip& chip, std::string_view text,
-                             const Limits& limits, bool exhaustive) {
-  const Request request = within(limits, parse_request(text), problem, chip);
-  std::vector<Candidate> candidates;
-  std::vector<const char*> refusals;
-  for (std::size_t index = 0; index < std::size(pipelines); ++index) {
-    const auto kind = static_cast<detail::PipelineKind>(index);
-    if (request.pipeline.value_or(kind) != kind) continue;
-    enumerate(
-        problem, chip, request, kind,
-        [&](const Config& config, const Partition& partition) {
-          candidates.push_back({config, predict_us(problem, chip, config, partition)});
-        },
-        refusals);
-    if (kind == detail::PipelineKind::specialized && !candidates.empty() && !exhaustive) break;
-  }
-  if (candidates.empty()) {
-    refusals.resize(std::min<std::size_t>(refusals.size(), 3));
-    throw InvalidArgument(fmt::format("configuration '{}' cannot run this product on {}{}: {}",
-                                      text, chip.name, mention(limits), fmt::join(refusals, "; ")));
-  }
-  return candidates;
+auto rank_of(const Candidate& candidate) {
+  return std::pair(candidate.standing, candidate.predicted_us);
 }
 
-auto rank_of(const Candidate& candidate) {
-  return std::pair(candidate.config.spec.pipeline != detail::PipelineKind::specialized,
-                   candidate.predicted_us);
-}
+class Selector {
+ public:
+  const Problem& problem;
+  const Chip& chip;
+  const Limits& limits;
+  const Tuning& tuning;
+
+  /// Where `specialized` can run, the other pipelines are scored only if `exhaustive`.
+  [[nodiscard]] std::vector<Candidate> score(std::string_view text, bool exhaustive) const {
+    const Request request = within(limits, parse_request(text), problem, chip);
+    const Intensity intensity(problem, chip, tuning.cut_offs(chip));
+    const int wanted_rows = intensity.wants_wide_instruction ? 32 : 16;
+    std::vector<Candidate> candidates;
+    std::vector<const char*> reasons;
+    bool has_specialized = false;
+    const auto take = [&](const Config& config, const Partition& partition) {
+      const detail::Spec& spec = config.spec;
+      const bool unwanted = spec.instruction == detail::Instruction::mfma &&
+                            (spec.mma_rows != wanted_rows || strains_amd_compiler(spec));
+      candidates.push_back({config, predict_us(problem, chip, config, partition),
+                            has_specialized ? Standing::other_pipeline
+                            : unwanted      ? Standing::other_instruction
+                                            : Standing::preferred});
+    };
+    const auto reject = [&](const Config& /*config*/, const char* reason) {
+      if (reasons.size() < 3 && std::ranges::find(reasons, reason) == reasons.end())
+        reasons.push_back(reason);
+    };
+    for (const PipelineKind kind : pipelines_for(request)) {
+      enumerate(problem, chip, request, kind, take, reject);
+      if (kind == PipelineKind::specialized) has_specialized = !candidates.empty();
+      if (has_specialized && !exhaustive) break;
+    }
+    if (candidates.empty()) {
+      throw InvalidArgument(fmt::format("configuration '{}' cannot run this product on {}{}: {}",
+                                        text, chip.name, mention(limits),
+                                        fmt::join(reasons, "; ")));
+    }
+    return candidates;
+  }
+
+  [[nodiscard]] Candidate best(std::string_view request) const {
+    return std::ranges::min(score(request, false), {}, rank_of);
+  }
+
+  /// A caller's own request comes first. So does batch invariance, which an entry could break.
+  [[nodiscard]] std::optional<Candidate> tuned(std::string_view request) const {
+    if (!request.empty() || limits.batch_invariant) return std::nullopt;
+    const std::optional<std::string> entry = tuning.find(chip, problem, limits.max_sms);
+    if (!entry) return std::nullopt;
+    try {
+      Candidate candidate = best(*entry);
+      candidate.standing = Standing::tuned;
+      return candidate;
+    } catch (const InvalidArgument& error) {
+      tuning.skip(chip, problem, limits.max_sms, error.what());
+      return std::nullopt;
+    }
+  }
+};
 
 }  // namespace
 
 std::vector<Candidate> rank_configs(const Problem& problem, const Chip& chip,
-                                    std::string_view request, const Limits& limits) {
-  std::vector<Candidate> candidates = score(problem, chip, request, limits, true);
+                                    std::string_view request, const Limits& limits,
+                                    const Tuning& tuning) {
+  const Selector selector{problem, chip, limits, tuning};
+  std::vector<Candidate> candidates = selector.score(request, true);
+  if (const std::optional<Candidate> tuned = selector.tuned(request)) {
+    std::erase_if(candidates, [&](const Candidate& same) { return same.config == tuned->config; });
+    candidates.push_back(*tuned);
+  }
   std::ranges::stable_sort(candidates, {}, rank_of);
   return candidates;
 }
 
 Config choose_config(const Problem& problem, const Chip& chip, std::string_view request,
-                     const Limits& limits) {
-  return std::ranges::min(score(problem, chip, request, limits, false), {}, rank_of).config;
+                     const Limits& limits, const Tuning& tuning) {
+  const Selector selector{problem, chip, limits, tuning};
+  const std::optional<Candidate> tuned = selector.tuned(request);
+  return tuned ? tuned->config : selector.best(request).config;
+}
+
+std::vector<Rejection> rejected_configs(const Problem& problem, const Chip& chip,
+                                        std::string_view text, const Limits& limits) {
+  const Request request = within(limits, parse_request(text), problem, chip);
+  std::vector<Rejection> rejections;
+  std::set<std::string> seen;
+  const auto reject = [&](const Config& config, const char* reason) {
+    const std::string sketch = sketch_of(config);
+    if (seen.insert(sketch).second) rejections.push_back({sketch, reason});
+  };
+  for (const PipelineKind kind : pipelines_for(request)) {
+    enumerate(
+        problem, chip, request, kind, [](const Config&, const Partition&) {}, reject);
+  }
+  return rejections;
 }
 
 }  // namespace gemmloom

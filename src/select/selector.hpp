@@ -1,6 +1,7 @@
-// Chooses a configuration: enumerate, filter, score.
+// Chooses a configuration: from the tuning file, or else enumerate, filter, score.
 #pragma once
 
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -8,20 +9,44 @@
 #include "select/chip.hpp"
 #include "select/config.hpp"
 #include "select/limits.hpp"
+#include "select/tuning.hpp"
 
 namespace gemmloom {
+
+/// What ranks candidates before their predicted times do, best first.
+enum class Standing {
+  tuned,
+  preferred,
+  /// On MFMA chips: the size calls for the other instruction, or this kernel may spill.
+  other_instruction,
+  /// `specialized` can run, and wgmma's rate is out of this pipeline's reach.
+  other_pipeline,
+};
 
 struct Candidate {
   Config config;
   double predicted_us = 0;
+  Standing standing = Standing::preferred;
 };
 
-/// Every usable configuration that agrees with `request` ("key=value,..."), fastest first.
+/// Every usable configuration that agrees with `request` ("key=value,..."), best first.
 /// Throws an Error with the reason if the request is malformed or nothing satisfies it.
 std::vector<Candidate> rank_configs(const Problem& problem, const Chip& chip,
-                                    std::string_view request = {}, const Limits& limits = {});
+                                    std::string_view request = {}, const Limits& limits = {},
+                                    const Tuning& tuning = tuning_in_use());
 
+/// The first of those.
 Config choose_config(const Problem& problem, const Chip& chip, std::string_view request = {},
-                     const Limits& limits = {});
+                     const Limits& limits = {}, const Tuning& tuning = tuning_in_use());
+
+struct Rejection {
+  /// The settings that had been fixed when it was dropped.
+  std::string config;
+  const char* reason = nullptr;
+};
+
+/// What was tried beside those, and cannot run.
+std::vector<Rejection> rejected_configs(const Problem& problem, const Chip& chip,
+                                        std::string_view request = {}, const Limits& limits = {});
 
 }  // namespace gemmloom

@@ -26,8 +26,8 @@ std::error_code last_error() { return {errno, std::generic_category()}; }
 
 class LockedFile {
  public:
-  explicit LockedFile(const fs::path& file)
-      : descriptor(open(file.c_str(), O_RDWR | O_CREAT | O_APPEND | O_CLOEXEC, 0666)) {
+  LockedFile(const fs::path& file, int flags)
+      : descriptor(open(file.c_str(), flags | O_CLOEXEC, 0666)) {
     if (descriptor < 0) refuse("write", file, last_error().message());
     while (flock(descriptor, LOCK_EX) != 0) {
       const std::error_code error = last_error();
@@ -85,7 +85,7 @@ void replace_file(const fs::path& file, std::string_view contents) {
 
 void extend_file(const fs::path& file, std::size_t max_bytes,
                  const std::function<std::string(std::string_view)>& addition) {
-  const LockedFile locked(file);
+  const LockedFile locked(file, O_RDWR | O_CREAT | O_APPEND);
   const std::string contents = read_file(file, max_bytes);
   const std::string more = addition(contents);
   for (std::string_view rest = more; !rest.empty();) {
@@ -98,6 +98,19 @@ void extend_file(const fs::path& file, std::size_t max_bytes,
     }
     rest.remove_prefix(written);
   }
+}
+
+void update_file(const fs::path& file, std::size_t max_bytes,
+                 const std::function<std::string(std::string_view)>& update) {
+  // A lock on the file itself would go when it is replaced.
+  const LockedFile folder(fs::absolute(file).parent_path(), O_RDONLY);
+  const fs::file_status before = fs::status(file);
+  const std::string contents = update(fs::exists(before) ? read_file(file, max_bytes) : "");
+  if (contents.size() > max_bytes) {
+    refuse("write", file, fmt::format("it would pass the limit of {} bytes", max_bytes));
+  }
+  replace_file(file, contents);
+  if (fs::exists(before)) fs::permissions(file, before.permissions());
 }
 
 TemporaryFolder::TemporaryFolder() {

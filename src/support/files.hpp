@@ -20,6 +20,11 @@ void replace_file(const std::filesystem::path& file, std::string_view contents);
 void extend_file(const std::filesystem::path& file, std::size_t max_bytes,
                  const std::function<std::string(std::string_view)>& addition);
 
+/// Replaces the file by what `update` makes of its contents, which are empty if it is new. Callers
+/// in any thread or process of one machine take turns.
+void update_file(const std::filesystem::path& file, std::size_t max_bytes,
+                 const std::function<std::string(std::string_view)>& update);
+
 /// A new private folder, removed with all that it holds.
 class TemporaryFolder {
  public:

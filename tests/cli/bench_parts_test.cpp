@@ -115,8 +115,10 @@ TEST(Timing, FollowsTheSizeOfTheProduct) {
   EXPECT_EQ(sets_for(problem("m=16 n=4096 k=4096"), h100), 6);
   EXPECT_EQ(sets_for(problem("m=8192 n=8192 k=8192"), h100), 2);
   EXPECT_EQ(sets_for(problem("m=150000 n=8192 k=8192"), h100), 1);
-  EXPECT_EQ(median({4, 1, 9, 2}), 3);
-  EXPECT_EQ(median({4, 1, 9}), 4);
+  EXPECT_EQ(time_of({4, 1, 9, 2}).microseconds, 3);
+  EXPECT_EQ(time_of({4, 1, 9}).microseconds, 4);
+  EXPECT_EQ(time_of({4, 1, 9}).noise, 1);
+  EXPECT_EQ(time_of({8, 100, 9, 1, 7}).noise, 0.125);
 }
 
 /// Whether the product is swapped, then for A, B and D: transposed, rows, columns, leading.

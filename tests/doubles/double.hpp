@@ -2,7 +2,8 @@
 //
 //   HIP_DOUBLE_FAIL="hipMalloc 2"   makes that function return that code
 //   HIP_DOUBLE_FOLDER               gets a file for each function that is called, and holds the
-//                                   emulator's build of each code object, named by its digest
+//                                   emulator's build of each code object, named by its digest.
+//                                   DIGEST.us holds a kernel's time, if that is not kernel_us
 //
 // Its memory is the host's. Kernels run on the emulator, except in graphs, which only take time.
 #pragma once

@@ -140,6 +140,11 @@ void verify(const std::string& kernel, unsigned blocks, void** arguments) {
                                      : workbench->compare(*static_cast<Comparison*>(arguments[0]));
 }
 
+double microseconds_of(const ihipModuleSymbol_t& function) {
+  const auto file = folder() / (jit::digest_of({function.module.image}) + ".us");
+  return exists(file) ? std::stod(read_file(file, 100)) : doubles::kernel_us;
+}
+
 void emulate(const ihipModuleSymbol_t& function, int workgroups, const void* params) {
   const auto file = folder() / jit::digest_of({function.module.image});
   const auto program =
@@ -233,7 +238,7 @@ hipError_t hipModuleLaunchKernel(hipFunction_t function, unsigned grid_x, unsign
   const auto footprint = jit::footprint_of({std::string(function->module.image)});
   REQUIRE(static_cast<int>(block_x) == footprint.threads);
   REQUIRE(static_cast<int>(shared_bytes) == footprint.shared_bytes);
-  if (doubles::queue(stream, doubles::kernel_us))
+  if (doubles::queue(stream, microseconds_of(*function)))
     emulate(*function, static_cast<int>(grid_x), arguments[0]);
   return hipSuccess;
 }

@@ -1,0 +1,144 @@
+#include "select/tuning.hpp"
+
+#include <fmt/core.h>
+
+#include <cstdlib>
+#include <nlohmann/json.hpp>
+
+#include "support/files.hpp"
+
+namespace gemmloom {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+void require(bool holds, std::string_view rule) {
+  if (!holds) throw Error(std::string(rule));
+}
+
+void check_version(const Json& document) {
+  require(document.contains("format_version"), "it has no format_version");
+  const Json& version = document.at("format_version");
+  require(version == tuning_format_version,
+          fmt::format("its format_version is {}, and this gemmloom reads only {}", version.dump(),
+                      tuning_format_version));
+}
+
+CutOffs read_cut_offs(const Json& given) {
+  require(given.is_object(), "a chip's cut_offs must be an object, such as {\"very_large\": 18}");
+  CutOffs cut_offs;
+  for (const auto& [name, value] : given.items()) {
+    double* field = name == "small"        ? &cut_offs.small
+                    : name == "large"      ? &cut_offs.large
+                    : name == "very_large" ? &cut_offs.very_large
+                                           : nullptr;
+    require(field != nullptr,
+            fmt::format("unknown cut-off '{}': use small, large, very_large", name));
+    require(value.is_number(), fmt::format("the cut-off {} must be a number", name));
+    *field = value.get<double>();
+  }
+  require(0 <= cut_offs.small && cut_offs.small <= cut_offs.large &&
+              cut_offs.large <= cut_offs.very_large,
+          fmt::format("cut-offs must rise from 0, but small is {}, large {} and very_large {}",
+                      cut_offs.small, cut_offs.large, cut_offs.very_large));
+  return cut_offs;
+}
+
+ProductKey read_key(const Json& product) {
+  ProductKey key;
+  for (const auto& [name, value] : product.items()) {
+    key[name] = value.is_string() ? value.get<std::string>() : value.dump();
+  }
+  return key;
+}
+
+}  // namespace
+
+Tuning::Tuning(const std::filesystem::path& file)
+    : Tuning(read_file(file, max_tuning_bytes), file.string()) {}
+
+Tuning::Tuning(std::string_view text, std::string file) : file_(std::move(file)) {
+  try {
+    const Json document = Json::parse(text);
+    check_version(document);
+    const Json cut_offs = document.value("cut_offs", Json::object());
+    require(cut_offs.is_object(), "cut_offs must be an object, by chip");
+    for (const auto& [chip, given] : cut_offs.items()) chips_[chip].cut_offs = read_cut_offs(given);
+
+    const Json entries = document.value("entries", Json::array());
+    require(entries.is_array(), "entries must be a list");
+    for (std::size_t i = 0; i < entries.size(); ++i) {
+      const Json& entry = entries[i];
+      require(entry.is_object() && entry.value("chip", Json()).is_string() &&
+                  entry.value("product", Json()).is_object() &&
+                  entry.value("config", Json()).is_string(),
+              fmt::format("entry {} needs a chip, a product and a config", i + 1));
+      chips_[entry.at("chip")].entries[read_key(entry.at("product"))].config = entry.at("config");
+    }
+  } catch (const std::exception& error) {
+    throw Error(fmt::format("{} cannot be used as a tuning file: {}", file_, error.what()));
+  }
+}
+
+CutOffs Tuning::cut_offs(const Chip& chip) const {
+  const auto found = chips_.find(chip.name);
+  return found == chips_.end() ? CutOffs{} : found->second.cut_offs;
+}
+
+std::optional<std::string> Tuning::find(const Chip& chip, const Problem& problem,
+                                        int max_sms) const {
+  if (!warned_of_chips_.test_and_set()) {
+    for (const auto& [name, other] : chips_) {
+      if (name == chip.name) continue;
+      fmt::print(stderr, "gemmloom: {}: skipping what is tuned for {}, since this chip is {}\n",
+                 file_, name, chip.name);
+    }
+  }
+  const auto own = chips_.find(chip.name);
+  if (own == chips_.end()) return std::nullopt;
+  const auto found = own->second.entries.find(key_of(problem, max_sms));
+  if (found == own->second.entries.end()) return std::nullopt;
+  return found->second.config;
+}
+
+void Tuning::skip(const Chip& chip, const Problem& problem, int max_sms,
+                  std::string_view cause) const {
+  if (chips_.at(chip.name).entries.at(key_of(problem, max_sms)).warned.test_and_set()) return;
+  fmt::print(stderr, "gemmloom: {}: skipping the entry for {}x{}x{}, which no longer applies: {}\n",
+             file_, problem.m, problem.n, problem.k, cause);
+}
+
+std::string with_entry(std::string_view text, const std::string& file, const TuningEntry& entry) {
+  Json document = {{"format_version", tuning_format_version}};
+  if (!text.empty()) {
+    const Tuning checked(text, file);
+    document = Json::parse(text);
+  }
+  Json entries = Json::array();
+  for (const Json& other : document.value("entries", Json::array())) {
+    if (other.at("chip") != entry.chip || read_key(other.at("product")) != entry.product)
+      entries.push_back(other);
+  }
+  entries.push_back({{"chip", entry.chip},
+                     {"product", entry.product},
+                     {"config", entry.config},
+                     {"device", entry.device},
+                     {"time_us", entry.time_us}});
+  document["entries"] = entries;
+  return document.dump(2, ' ', false, Json::error_handler_t::replace) + '\n';
+}
+
+const Tuning& tuning_in_use() {
+  // Never destroyed: other threads may still be choosing at exit.
+  static const Tuning* tuning = [] {
+    const char* file = std::getenv(tuning_variable);
+    try {
+      return file == nullptr || *file == '\0' ? new Tuning : new Tuning(file);
+    } catch (const Error& error) {
+      throw Error(fmt::format("{}: {}", tuning_variable, error.what()));
+    }
+  }();
+  return *tuning;
+}
+
+}  // namespace gemmloom
