@@ -31,7 +31,9 @@ def explain(
     if 0 < sum(size is None for size in sizes.values()) < len(sizes):
         raise TypeError("explain takes all three sizes: m, n and k")
     arguments = []
-    for flag, value in (sizes | {"--" + name.replace("_", "-"): flags[name] for name in flags}).items():
+    for flag, value in (
+        sizes | {"--" + name.replace("_", "-"): flags[name] for name in flags}
+    ).items():
         if value is True:
             arguments.append(flag)
         elif value is not None and value is not False:

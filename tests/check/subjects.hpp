@@ -17,13 +17,13 @@ namespace gemmloom::check {
 
 /// Each pipeline but `specialized`, with each scheduler that it takes.
 inline constexpr std::array portable_schedules{"memory,stages=1,scheduler=intrawave",
-                                        "memory,stages=2,scheduler=interwave",
-                                        "compute",
-                                        "pingpong",
-                                        "async,stages=3,scheduler=intrawave",
-                                        "async,stages=2,scheduler=interwave",
-                                        "direct_b",
-                                        "wave_groups"};
+                                               "memory,stages=2,scheduler=interwave",
+                                               "compute",
+                                               "pingpong",
+                                               "async,stages=3,scheduler=intrawave",
+                                               "async,stages=2,scheduler=interwave",
+                                               "direct_b",
+                                               "wave_groups"};
 
 struct Case {
   std::string request;

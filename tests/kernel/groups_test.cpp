@@ -1,4 +1,5 @@
 // Grouped and gathered products, with each other part of a kernel.
+#include <algorithm>
 #include <array>
 #include <climits>
 
