@@ -39,13 +39,15 @@ class Tune : public WithDouble {
   const Chip chip = find_chip("mi300x");
   const Problem problem = cli::workload_of("m=40 n=48 k=64").problem;
   const std::string one_row = "m,n,k\n40,48,64\n";
-  const std::string rival = "pipeline=memory,tile=128x64x32,swap=0,split_k=1";
+  const std::string rival = "pipeline=memory,tile=128x64x32,mma=16x16x16,swap=0,split_k=1";
   const std::string file = folder.path() / "tuning.json";
 };
 
 TEST_F(Tune, StoresAClearWinnerAndResumes) {
   folder.add(digest(problem, rival) + ".us", "9.95");
-  EXPECT_THAT(tune(one_row).output, HasSubstr("[1/1] 40x48x64 bf16: 10.00 us, 1.000x, kept"));
+  const ProgramResult first = tune(one_row);
+  EXPECT_EQ(first.status, 0);
+  EXPECT_THAT(first.output, HasSubstr("[1/1] 40x48x64 bf16: 10.00 us, 1.000x, kept"));
   EXPECT_TRUE(choice(problem) == choose_config(problem, chip));
 
   folder.add(digest(problem, rival) + ".us", "8");
@@ -65,6 +67,7 @@ TEST_F(Tune, NeverStoresAWrongKernel) {
   const ProgramResult result = tune(one_row);
   EXPECT_EQ(result.status, 1);
   EXPECT_THAT(result.output, HasSubstr("WRONG"));
+  EXPECT_THAT(result.output, testing::Not(HasSubstr("cannot read")));  // it did run
   EXPECT_TRUE(choice(problem) == choose_config(problem, chip));
 }
 
