@@ -64,6 +64,7 @@ add_custom_command(TARGET hip_double POST_BUILD WORKING_DIRECTORY doubles
                    COMMAND ${CMAKE_COMMAND} -E create_symlink libamdhip64.so.7 librocblas.so.5)
 target_link_libraries(hip_tests PRIVATE hip_double)
 
+add_dependencies(cli_tests bench_report)
 add_dependencies(library_tests gemmloom_shared gemmloom_command)
 target_compile_definitions(library_tests PRIVATE GEMMLOOM_CMAKE="${CMAKE_COMMAND}")
 

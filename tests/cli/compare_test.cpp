@@ -1,4 +1,4 @@
-// `compare`, on results that are written by hand.
+// `compare` and bench/report.cpp, on results that are written by hand.
 #include "cli/command_line.hpp"
 
 namespace gemmloom {
@@ -87,6 +87,22 @@ TEST_F(Compare, ReadsWhatBenchWroteAndASpreadsheetSaved) {
   EXPECT_THAT(products[0]["product"], HasSubstr("conv"));
   EXPECT_EQ(products[0]["speedup"], 2);
   EXPECT_EQ(products[1]["speedup"], 1);
+}
+
+TEST_F(Compare, TheManualsReportLeavesNoRowOut) {
+  const auto report = [&] {
+    return gemmloom("", "exec '" GEMMLOOM_BINARY_DIR "/bench/report' r.csv p.svg");
+  };
+  const std::string results =
+      "format_version,device,group,m,n,k,time_us,verified,peer,peer_time_us\n"
+      "1,card,g,1000,1000,1000,4,true,cublas,5\n";
+  write("r.csv", results);
+  EXPECT_THAT(report().out, HasSubstr("| 1000x1000x1000 bf16 | 4.0 | 500 | 1.25 |"));
+  EXPECT_THAT(read("p.svg"), HasSubstr("Over cublas, on card"));
+  for (const char* row : {"1,card,g,8,8,8,4,false,cublas,5", "1,card,g,8,8,8,4,true,cublas,"}) {
+    write("r.csv", results + row);
+    EXPECT_THAT(report().err, HasSubstr("r.csv:3: the row is wrong, or was not timed"));
+  }
 }
 
 TEST_F(Compare, NamesBadInput) {
