@@ -23,17 +23,12 @@ std::string fold_text(const Fold& fold) {
   return text;
 }
 
-}  // namespace
+enum class Defaults { left_out, kept };
 
-std::string block_text(const ScaleGrid& grid) {
-  const auto side = [](std::int64_t block) { return block == 0 ? "all" : std::to_string(block); };
-  return side(grid.block_rows) + 'x' + side(grid.block_k);
-}
-
-ProductKey key_of(const Problem& problem, int max_sms) {
+ProductKey traits_of(const Problem& problem, int max_sms, Defaults defaults) {
   ProductKey key;
   const auto add = [&](const char* name, const auto& value, bool present = true) {
-    if (present) key[name] = fmt::to_string(value);
+    if (present || defaults == Defaults::kept) key[name] = fmt::to_string(value);
   };
   const Matrix a = problem.matrix_a();
   const Matrix b = problem.matrix_b();
@@ -68,6 +63,28 @@ ProductKey key_of(const Problem& problem, int max_sms) {
   add("listed", 1, problem.listed);
   add("max_sms", max_sms, max_sms > 0);
   return key;
+}
+
+}  // namespace
+
+std::string block_text(const ScaleGrid& grid) {
+  const auto side = [](std::int64_t block) { return block == 0 ? "all" : std::to_string(block); };
+  return side(grid.block_rows) + 'x' + side(grid.block_k);
+}
+
+ProductKey key_of(const Problem& problem, int max_sms) {
+  return traits_of(problem, max_sms, Defaults::left_out);
+}
+
+std::string why_no_product_has(const ProductKey& key) {
+  static const auto& known = *new ProductKey(traits_of({}, 0, Defaults::kept));
+  for (const auto& trait : key) {
+    if (!known.contains(trait.first)) return fmt::format("no product has a '{}'", trait.first);
+  }
+  for (const char* name : {"m", "n", "k", "dtype"}) {
+    if (!key.contains(name)) return fmt::format("its product has no '{}'", name);
+  }
+  return {};
 }
 
 }  // namespace gemmloom

@@ -47,7 +47,11 @@ CutOffs read_cut_offs(const Json& given) {
 ProductKey read_key(const Json& product) {
   ProductKey key;
   for (const auto& [name, value] : product.items()) {
-    key[name] = value.is_string() ? value.get<std::string>() : value.dump();
+    if (value == false) continue;
+    key[name] = value.is_string()   ? value.get<std::string>()
+                : value.is_number() ? fmt::format("{}", value.get<double>())  // 16.0 is 16
+                : value == true     ? "1"
+                                    : value.dump();
   }
   return key;
 }
@@ -73,7 +77,10 @@ Tuning::Tuning(std::string_view text, std::string file) : file_(std::move(file))
                   entry.value("product", Json()).is_object() &&
                   entry.value("config", Json()).is_string(),
               fmt::format("entry {} needs a chip, a product and a config", i + 1));
-      chips_[entry.at("chip")].entries[read_key(entry.at("product"))].config = entry.at("config");
+      const ProductKey key = read_key(entry.at("product"));
+      chips_[entry.at("chip")].entries[key].config = entry.at("config");
+      if (const std::string cause = why_no_product_has(key); !cause.empty())
+        unmatchable_.push_back(fmt::format("entry {}: {}", i + 1, cause));
     }
   } catch (const std::exception& error) {
     throw Error(fmt::format("{} cannot be used as a tuning file: {}", file_, error.what()));
@@ -87,7 +94,9 @@ CutOffs Tuning::cut_offs(const Chip& chip) const {
 
 std::optional<std::string> Tuning::find(const Chip& chip, const Problem& problem,
                                         int max_sms) const {
-  if (!warned_of_chips_.test_and_set()) {
+  if (!warned_.test_and_set()) {
+    for (const std::string& entry : unmatchable_)
+      fmt::print(stderr, "gemmloom: {}: skipping {}\n", file_, entry);
     for (const auto& [name, other] : chips_) {
       if (name == chip.name) continue;
       fmt::print(stderr, "gemmloom: {}: skipping what is tuned for {}, since this chip is {}\n",

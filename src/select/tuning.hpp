@@ -8,6 +8,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "select/intensity.hpp"
 #include "select/product_key.hpp"
@@ -28,7 +29,7 @@ class Tuning {
 
   [[nodiscard]] CutOffs cut_offs(const Chip& chip) const;
 
-  /// A configuration, as text. The first call warns of the entries for other chips.
+  /// A configuration, as text. The first call warns of entries for other chips, or for no product.
   [[nodiscard]] std::optional<std::string> find(const Chip& chip, const Problem& problem,
                                                 int max_sms) const;
   /// Warns, once, that what `find` gave cannot be used.
@@ -46,7 +47,8 @@ class Tuning {
 
   std::string file_;
   std::map<std::string, ForChip> chips_;
-  mutable std::atomic_flag warned_of_chips_;
+  std::vector<std::string> unmatchable_;
+  mutable std::atomic_flag warned_;
 };
 
 struct TuningEntry {

@@ -19,8 +19,10 @@ class Explain : public CommandLine {
     return gemmloom(line, R"(GEMMLOOM_TUNING_FILE=t.json exec "$@")");
   }
 
-  static std::string entry(const std::string& chip, const std::string& config) {
-    const json product = {{"m", 512}, {"n", 512}, {"k", 512}, {"dtype", "bf16"}};
+  static std::string entry(const std::string& chip, const std::string& config,
+                           const char* changes = "{}") {
+    json product = {{"m", 512}, {"n", 512}, {"k", 512}, {"dtype", "bf16"}};
+    product.merge_patch(json::parse(changes));
     const json one = {{"chip", chip}, {"product", product}, {"config", config}};
     return json{{"format_version", 1}, {"entries", {one}}}.dump();
   }
@@ -118,6 +120,9 @@ TEST_F(Explain, AnEntryServesOnlyItsProductWithNoRequest) {
                             "--max-sms 8", "--batch-invariant", "--config swap=0"}) {
     EXPECT_EQ(json::parse(with_tuning(tuning, line + other).out)["tuned"], false) << other;
   }
+  const std::string typed =
+      entry("h100", "swap=1", R"({"m": 512.0, "n": "512", "bias": true, "residual": false})");
+  EXPECT_EQ(json::parse(with_tuning(typed, line + "--bias").out)["tuned"], true);
 }
 
 TEST_F(Explain, SkipsEntriesThatDoNotApplyAndWarnsOnce) {
@@ -126,6 +131,8 @@ TEST_F(Explain, SkipsEntriesThatDoNotApplyAndWarnsOnce) {
   for (const auto& [tuning, warning] :
        {std::pair(entry("a100", "pipeline=memory"), "tuned for a100, since this chip is h100"),
         std::pair(entry("h100", "tile=256x256x64,waves=4x1"), "512x512x512, which no longer"),
+        std::pair(entry("h100", "swap=1", R"({"M": 512})"), "entry 1: no product has a 'M'"),
+        std::pair(entry("h100", "swap=1", R"({"dtype": null})"), "its product has no 'dtype'"),
         std::pair(entry("h100", "colour=red"), "unknown key 'colour'")}) {
     const Reply reply = with_tuning(tuning, "explain s.csv --chip h100");
     EXPECT_EQ(reply.out, untuned);
