@@ -60,14 +60,14 @@ target_include_directories(gemmloom_core PUBLIC include src)
 target_include_directories(gemmloom_core SYSTEM PUBLIC ${GEMMLOOM_BOOST_INCLUDE}
                                                        ${GEMMLOOM_JSON_INCLUDE})
 target_compile_definitions(gemmloom_core PUBLIC GEMMLOOM_VERSION="${PROJECT_VERSION}")
-target_link_libraries(gemmloom_core PUBLIC gemmloom_cuda_headers ${GEMMLOOM_FMT} Threads::Threads
-                                           ${CMAKE_DL_LIBS})
+target_link_libraries(gemmloom_core PUBLIC gemmloom_cuda_headers fmt::fmt-header-only
+                                           Threads::Threads ${CMAKE_DL_LIBS})
 
 # The library as users link it.
 add_library(gemmloom_shared SHARED $<TARGET_OBJECTS:gemmloom_core>)
 target_include_directories(gemmloom_shared PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_compile_features(gemmloom_shared PUBLIC cxx_std_20)
-target_link_libraries(gemmloom_shared PRIVATE ${GEMMLOOM_FMT} Threads::Threads ${CMAKE_DL_LIBS})
+target_link_libraries(gemmloom_shared PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 target_link_options(gemmloom_shared PRIVATE LINKER:--no-undefined
                     LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map)
 # SOVERSION rises whenever a struct in gemmloom.hpp changes.

@@ -55,7 +55,9 @@ lint: configure lint-python
 	@printf '%s\n' $(KERNEL_HEADERS) | xargs -P $(JOBS) -I{} \
 	  clang-tidy-14 --quiet --checks=-misc-unused-using-decls {} -- \
 	  -std=c++20 -Iinclude -Wno-pragma-once-outside-header
-	run-clang-tidy-14 -quiet -j $(JOBS) -p $(BUILD) '^$(CURDIR)/(src|python|tests|bench|examples)/'
+	@# fmt's own definitions would take a quarter of the time.
+	run-clang-tidy-14 -quiet -j $(JOBS) -p $(BUILD) -extra-arg=-UFMT_HEADER_ONLY \
+	  '^$(CURDIR)/(src|python|tests|bench|examples)/'
 
 lint-python:
 	@python=$$($(LINT_PYTHON)) && packages=$$($(TEST_PYTHON)) && \

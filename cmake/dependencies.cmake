@@ -1,4 +1,4 @@
-# The libraries that the build needs. One message names all that are missing.
+# The libraries that the build needs, all used as headers. One message names all that are missing.
 find_package(fmt 9 QUIET)
 find_path(GEMMLOOM_BOOST_INCLUDE boost/version.hpp)
 find_path(GEMMLOOM_CLI11_INCLUDE CLI/CLI.hpp)
@@ -20,11 +20,4 @@ if(missing_names)
   message(FATAL_ERROR "Building gemmloom needs: ${missing_names}. On Debian or Ubuntu:\n"
                       "  sudo apt-get install${missing_packages}\n"
                       "If they are installed elsewhere, add that prefix to CMAKE_PREFIX_PATH.")
-endif()
-
-# A wheel must stand alone. Elsewhere fmt is linked, for as headers it triples the compile time.
-if(SKBUILD)
-  set(GEMMLOOM_FMT fmt::fmt-header-only)
-else()
-  set(GEMMLOOM_FMT fmt::fmt)
 endif()

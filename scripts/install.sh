@@ -1,7 +1,7 @@
 #!/bin/sh
-# Installs the Debian or Ubuntu packages that are missing for `build`, `lint`, `amd` (compiling and
-# reading AMD kernels), `hip-headers` (a test), or `python-headers` or `venv` for $PYTHON. With
-# nothing missing, it uses neither the network nor root.
+# Installs the Debian or Ubuntu packages that are missing for `build`, `ccache`, `lint`, `amd`
+# (compiling and reading AMD kernels), `hip-headers` (a test), or `python-headers` or `venv` for
+# $PYTHON. With nothing missing, it uses neither the network nor root.
 set -eu
 
 missing=""
@@ -28,6 +28,9 @@ amd)
 hip-headers)
   # The package brings an old runtime, which must not get in the way of a real one.
   [ -e /dev/kfd ] || [ -e "${ROCM_PATH:-/opt/rocm}" ] || header hip/hip_runtime_api.h libamdhip64-dev
+  ;;
+ccache)
+  program ccache ccache
   ;;
 lint)
   program clang-format-14 clang-format-14
