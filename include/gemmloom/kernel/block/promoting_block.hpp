@@ -163,6 +163,8 @@ class PromotingBlock : public GroupBlock<S> {
                                    by.columns[i / 4 * 2 + i % 2])
                       : promote<S>(totals[i], piece.sums[i], by.columns[i / 2], 1);
     }
+    // Else these additions may sink to the next slot's, past its wgmmas, and ptxas serialises.
+    if constexpr (scale_slots(S) > 1) Wgmma::pin(sums.in_flight());
   }
 };
 
