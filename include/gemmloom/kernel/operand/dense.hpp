@@ -188,9 +188,13 @@ class TensorCursor {
   GEMMLOOM_INLINE void copy(Shared tile, Mbarrier landed, Site site = Site::here()) {
     if (shared_) {
       load_lines<true>(tile, first_line_, landed, site);
+    } else if constexpr (turns_pairs(S)) {
+      // Unrolled, each half's row would hold one of the producer's few registers.
+      GEMMLOOM_NO_UNROLL
+      for (int first = 0; first < layout.lines; first += supplied_lines(S, Of))
+        load_lines<false>(tile, first, landed, site);
     } else {
       load_lines<false>(tile, 0, landed, site);
-      if constexpr (turns_pairs(S)) load_lines<false>(tile, supplied_lines(S, Of), landed, site);
     }
     k_ += S.stored_k(Of);
   }

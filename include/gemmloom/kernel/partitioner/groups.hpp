@@ -34,11 +34,11 @@ class RowGroups {
       if (group_ + 1 >= params.groups.count) return false;
       begin_ = S.grouping == Grouping::rows ? end_ : 0;
       end_ = size_of_group(params.groups, ++group_, begin_);
-      first_tile_ = end_tile_;
-      end_tile_ += clusters_down() * columns - (ends_odd() ? columns / 2 : 0);
+      end_tile_ += tiles_in_group(columns);
     }
-    const u32 top = partition.per_band.quotient(tile - first_tile_) * partition.band.value;
-    u32 in_band = partition.per_band.remainder(tile - first_tile_);
+    const u32 in_group = tile - (end_tile_ - tiles_in_group(columns));
+    const u32 top = partition.per_band.quotient(in_group) * partition.band.value;
+    u32 in_band = partition.per_band.remainder(in_group);
     u32 height = lesser(partition.band.value, clusters_down() - top);
     u32 left = 0;
     if (ends_odd() && top + height == clusters_down()) {
@@ -67,9 +67,13 @@ class RowGroups {
   GEMMLOOM_INLINE u32 tiles_down() const { return ceil_div<u32>(end_ - begin_, tile_rows); }
   GEMMLOOM_INLINE u32 clusters_down() const { return ceil_div(tiles_down(), cluster_down); }
   GEMMLOOM_INLINE bool ends_odd() const { return turns_pairs(S) && tiles_down() % 2 != 0; }
+  GEMMLOOM_INLINE u32 tiles_in_group(u32 columns) const {
+    return clusters_down() * columns - (ends_odd() ? columns / 2 : 0);
+  }
 
+  // These stay in registers, of which a producer may have only 24.
   int group_ = -1, begin_ = 0, end_ = 0;
-  u32 first_tile_ = 0, end_tile_ = 0;
+  u32 end_tile_ = 0;
 };
 
 /// The partitioner deals out the K tiles of an average group. This stretches them to the work's.

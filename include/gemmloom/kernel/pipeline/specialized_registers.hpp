@@ -32,7 +32,10 @@ constexpr int even_share(const Spec& spec) {
 constexpr RegisterSplit register_split(const Spec& spec) {
   const int sums = group_block_registers(spec);
   const int groups = consumer_groups(spec);
-  const int with_even_share = groups == 3 ? 72 : spec.has_addends() && spec.all_by_tma() ? 88 : 112;
+  const bool deep_codes = spec.decodes(Side::a) && spec.tile_k > 128;  // have more addresses
+  const int with_even_share = groups == 3                               ? (deep_codes ? 64 : 72)
+                              : spec.has_addends() && spec.all_by_tma() ? 88
+                                                                        : 112;
   if (groups == 1 || sums <= with_even_share) return {};
   int consumer = 0;
   if (!spec.all_by_tma()) {
