@@ -1,6 +1,7 @@
 #include "check/amd/traces.hpp"
 
 #include <algorithm>
+#include <span>
 #include <utility>
 
 namespace gemmloom::check::amd {
@@ -41,7 +42,7 @@ class Tracer final : public emulator::Observer {
     if (bytes.workgroup != Bytes::global) {
       lanes_[ticket].traffic.written_bytes += bytes.count;
     } else if (tracing_) {
-      storing_.emplace(ticket / geometry_.wave_size(), lanes_[ticket].intervals);
+      storing_.emplace(ticket / geometry_.threads, lanes_[ticket].intervals);
     }
   }
 
@@ -60,9 +61,14 @@ class Tracer final : public emulator::Observer {
 
   /// One for each wave.
   std::vector<Trace> finish() {
-    for (auto [wave, interval] : storing_) {
-      while (interval > 0 && waves_[wave][interval].traffic.read_bytes == 0) --interval;
-      waves_[wave][interval].last_reads = true;
+    // A tile ends for all of a workgroup's waves, though those past D's edge store nothing.
+    const std::size_t waves = geometry_.threads / geometry_.wave_size();
+    for (const auto& [workgroup, stored_in] : storing_) {
+      for (Trace& trace : std::span(waves_).subspan(workgroup * waves, waves)) {
+        std::size_t interval = std::min(stored_in, trace.size() - 1);
+        while (interval > 0 && trace[interval].traffic.read_bytes == 0) --interval;
+        trace[interval].last_reads = true;
+      }
     }
     return std::move(waves_);
   }
@@ -95,8 +101,8 @@ class Tracer final : public emulator::Observer {
   emulator::Geometry geometry_;
   std::vector<Lane> lanes_;
   std::vector<Trace> waves_;
-  std::set<std::pair<std::size_t, std::size_t>>
-      storing_;  // the waves and intervals that end a tile
+  /// The workgroups and intervals that end a tile.
+  std::set<std::pair<std::size_t, std::size_t>> storing_;
 };
 
 }  // namespace
