@@ -77,7 +77,7 @@ TEST_F(FormatFields, AreRecordedAndReadBack) {
     problems.back().expression = expression;
   }
   for (const Problem& problem : problems) record(problem, "", {});
-  EXPECT_THAT(read("r.csv"), HasSubstr(",'-acc\n"));
+  EXPECT_THAT(read("r.csv"), HasSubstr(",'-acc,"));
 
   const Sheet sheet = read_sheet(path_of("r.csv"));
   EXPECT_THAT(sheet.ignored_columns, testing::IsEmpty());
