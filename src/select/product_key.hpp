@@ -13,8 +13,8 @@ namespace gemmloom {
 using ProductKey = std::map<std::string, std::string>;
 
 ProductKey key_of(const Problem& problem, int max_sms);
-/// Empty, unless a name is unknown or missing.
-std::string why_no_product_has(const ProductKey& key);
+/// Drops the defaults that a person spelt out. Throws an Error if no product can have this key.
+ProductKey key_from(const ProductKey& written);
 
 /// What one scale covers, as a sheet has it: "1x128" or "allxall".
 std::string block_text(const ScaleGrid& grid);

@@ -53,7 +53,15 @@ ProductKey read_key(const Json& product) {
                 : value == true     ? "1"
                                     : value.dump();
   }
-  return key;
+  return key_from(key);
+}
+
+bool is_for(const Json& entry, const TuningEntry& other) {
+  try {
+    return entry.at("chip") == other.chip && read_key(entry.at("product")) == other.product;
+  } catch (const Error&) {
+    return false;
+  }
 }
 
 }  // namespace
@@ -77,10 +85,12 @@ Tuning::Tuning(std::string_view text, std::string file) : file_(std::move(file))
                   entry.value("product", Json()).is_object() &&
                   entry.value("config", Json()).is_string(),
               fmt::format("entry {} needs a chip, a product and a config", i + 1));
-      const ProductKey key = read_key(entry.at("product"));
-      chips_[entry.at("chip")].entries[key].config = entry.at("config");
-      if (const std::string cause = why_no_product_has(key); !cause.empty())
-        unmatchable_.push_back(fmt::format("entry {}: {}", i + 1, cause));
+      try {
+        const ProductKey key = read_key(entry.at("product"));
+        chips_[entry.at("chip")].entries[key].config = entry.at("config");
+      } catch (const Error& error) {
+        unmatchable_.push_back(fmt::format("entry {}: {}", i + 1, error.what()));
+      }
     }
   } catch (const std::exception& error) {
     throw Error(fmt::format("{} cannot be used as a tuning file: {}", file_, error.what()));
@@ -125,8 +135,7 @@ std::string with_entry(std::string_view text, const std::string& file, const Tun
   }
   Json entries = Json::array();
   for (const Json& other : document.value("entries", Json::array())) {
-    if (other.at("chip") != entry.chip || read_key(other.at("product")) != entry.product)
-      entries.push_back(other);
+    if (!is_for(other, entry)) entries.push_back(other);
   }
   entries.push_back({{"chip", entry.chip},
                      {"product", entry.product},

@@ -123,6 +123,9 @@ TEST_F(Explain, AnEntryServesOnlyItsProductWithNoRequest) {
   const std::string typed =
       entry("h100", "swap=1", R"({"m": 512.0, "n": "512", "bias": true, "residual": false})");
   EXPECT_EQ(json::parse(with_tuning(typed, line + "--bias").out)["tuned"], true);
+  const std::string spelt_out = entry("h100", "swap=1", R"({"batch": 1, "out_dtype": "bf16",
+      "layout": "rcr", "bias": 0, "activation": "none", "a_scales": "", "max_sms": 0})");
+  EXPECT_EQ(json::parse(with_tuning(spelt_out, line).out)["tuned"], true);
 }
 
 TEST_F(Explain, SkipsEntriesThatDoNotApplyAndWarnsOnce) {
@@ -133,6 +136,10 @@ TEST_F(Explain, SkipsEntriesThatDoNotApplyAndWarnsOnce) {
         std::pair(entry("h100", "tile=256x256x64,waves=4x1"), "512x512x512, which no longer"),
         std::pair(entry("h100", "swap=1", R"({"M": 512})"), "entry 1: no product has a 'M'"),
         std::pair(entry("h100", "swap=1", R"({"dtype": null})"), "its product has no 'dtype'"),
+        std::pair(entry("h100", "swap=1", R"({"dtype": "bfloat16"})"), "unknown type 'bfloat16'"),
+        std::pair(entry("h100", "swap=1", R"({"activation": "ReLU"})"), "activation 'ReLU'"),
+        std::pair(entry("h100", "swap=1", R"({"layout": "rc"})"), "each of A, B and D"),
+        std::pair(entry("h100", "swap=1", R"({"m": "1-512"})"), "one whole number"),
         std::pair(entry("h100", "colour=red"), "unknown key 'colour'")}) {
     const Reply reply = with_tuning(tuning, "explain s.csv --chip h100");
     EXPECT_EQ(reply.out, untuned);
