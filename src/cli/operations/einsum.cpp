@@ -28,7 +28,7 @@ struct Einsum {
     if (spec.find('.') != std::string::npos) throw Error("spec must name every index: not '...'");
     std::string sizes = given.text("sizes");
     for (const char* spaced : {" =", "= "}) {
-      while (sizes.find(spaced) != std::string::npos) sizes.replace(sizes.find(spaced), 2, "=");
+      while (sizes.find(spaced) != std::string::npos) sizes.replace(sizes.find(spaced), 2, 1, '=');
     }
     for (const std::string& item : items_of(sizes)) {
       if (item.size() < 2 || item[1] != '=' || spec.find(item[0]) == std::string::npos ||
