@@ -235,6 +235,7 @@ std::vector<Outcome> Contest::hold_operation(const Method& method) const {
   for (Outcome& entry : outcomes) {
     if (!entry.absence.empty()) continue;
     std::vector<BoundCall> calls;
+    calls.reserve(static_cast<std::size_t>(sets));
     for (int set = 0; set < sets; ++set) {
       calls.push_back(stage.bind(set, entry.contender.request, entry.contender.limits));
     }

@@ -26,7 +26,7 @@ struct Named {
 class TensorArguments {
  public:
   /// The result must have `shape`, and a type that the factors can give.
-  TensorArguments(Sequence& sequence, Named left, Named right, Named result,
+  TensorArguments(Sequence& sequence, Named first, Named second, Named written,
                   const TensorSizes& shape);
 
   /// It has the result's type and shape, and may be the result itself.

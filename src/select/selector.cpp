@@ -115,17 +115,17 @@ Config choose_config(const Problem& problem, const Chip& chip, std::string_view 
 }
 
 std::vector<Rejection> rejected_configs(const Problem& problem, const Chip& chip,
-                                        std::string_view text, const Limits& limits) {
-  const Request request = within(limits, parse_request(text), problem, chip);
+                                        std::string_view request, const Limits& limits) {
+  const Request wanted = within(limits, parse_request(request), problem, chip);
   std::vector<Rejection> rejections;
   std::set<std::string> seen;
   const auto reject = [&](const Config& config, const char* reason) {
     const std::string sketch = sketch_of(config);
     if (seen.insert(sketch).second) rejections.push_back({sketch, reason});
   };
-  for (const PipelineKind kind : pipelines_for(request)) {
+  for (const PipelineKind kind : pipelines_for(wanted)) {
     enumerate(
-        problem, chip, request, kind, [](const Config&, const Partition&) {}, reject);
+        problem, chip, wanted, kind, [](const Config&, const Partition&) {}, reject);
   }
   return rejections;
 }
