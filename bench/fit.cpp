@@ -190,7 +190,7 @@ void write_constants(const std::string& header, const Values& values) {
 
 int main(int argc, char** argv) try {
   std::vector<std::string> files;
-  std::string header = "src/select/cost.hpp", from;
+  std::string header = "src/select/cost_constants.hpp", from;
   bool write = false, verbose = false;
   CLI::App app("Fits the cost model's constants to measured times");
   app.add_option("times", files, "Files that sweep wrote")->required();

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 
 #include "select/epilogue.hpp"
 #include "select/pipelines.hpp"
@@ -14,7 +15,6 @@ using detail::Instruction;
 using detail::PipelineKind;
 using detail::Reduction;
 using detail::Side;
-using detail::Type;
 
 /// The slowest of some limits, and a little more where they are close: the 8-norm.
 double slowest(std::initializer_list<double> limits) {
@@ -32,40 +32,88 @@ double real(std::int64_t count) { return static_cast<double>(count); }
 class Model {
  public:
   Model(const Problem& problem, const Chip& chip, const Config& config, const Partition& partition,
-        const CostConstants& constants)
+        const TileCost& tile, const CostConstants& constants)
       : problem_(problem),
         chip_(chip),
         config_(config),
         spec_(config.spec),
         cut_(partition),
+        tile_(tile),
         c_(constants) {}
 
   [[nodiscard]] double total_us() const {
-    const double steps = real(cut_.tiles) * real(cut_.k_tiles) * spec_.cluster_m * spec_.cluster_n;
-    const double per_sm = steps / chip_.sms / chip_.clocks_per_us;
-    const double l2_us = l2_bytes() / c_.l2_bytes_per_clock / chip_.clocks_per_us * 132 / chip_.sms;
-    const double memory_us = memory_bytes() / chip_.memory_bytes_per_us / c_.memory_efficiency;
-    const double useful = filled(Side::a) * filled(Side::b);
-    const double energy_us =
-        per_sm * math_clocks() * c_.math_energy * (useful + (1 - useful) * c_.padding_energy) +
-        per_sm * (shared_clocks() * c_.shared_energy + lane_clocks() * c_.lane_energy) +
-        l2_us * c_.l2_energy +
-        per_sm * (tile_bytes(Side::a) + tile_bytes(Side::b)) / 128 * c_.fill_energy +
-        memory_us * c_.memory_energy;
+    const double step = step_clocks();
+    const double memory = memory_us(read_bytes());
+    return time_of({.path_clocks = path_clocks(step),
+                    .fixed_us =
+                        (epilogue_clocks() + joining_clocks()) / chip_.clocks_per_us + launch_us(),
+                    .l2_bytes = l2_bytes(),
+                    .memory_us = memory,
+                    .starved_us = starved_us(memory, step)}) +
+           tile_.copies_us;
+  }
 
-    const double fixed_us =
-        (epilogue_clocks() + joining_clocks()) / chip_.clocks_per_us + launch_us();
-    const double path_us = slowest({path_clocks() / chip_.clocks_per_us, l2_us}) + fixed_us;
-    // Idle time buys a higher clock, but at a higher voltage: it is won back only in part.
-    const double capped_us = path_us * std::pow(energy_us / path_us, c_.energy_share);
-    const double streaming_us =
-        memory_us + starved_us(memory_us) + fixed_us * c_.streaming_exposure + c_.streaming_us;
-    return slowest({std::max(path_us, capped_us), streaming_us}) + copies_us();
+  /// For a tiling: as if a pair shared each side, L2 kept everything, and K split evenly.
+  [[nodiscard]] double least_us() const {
+    const auto contested = [&](Side side) {
+      return operand_bytes(side) * (1 - 2 / std::max(readers(side), 2.0));
+    };
+    const double a = contested(Side::a);
+    const double b = contested(Side::b);
+    const double reads =
+        operand_bytes(Side::a) + operand_bytes(Side::b) +
+        std::min({(a + b) * c_.contested_alone, a * c_.contested_shared + b * c_.contested_unshared,
+                  b * c_.contested_shared + a * c_.contested_unshared});
+    const double waves = real(cut_.tiles) / real(cut_.slots);
+    const double tiles = problem_.has_ragged_rows() ? std::max(waves, 1.0) : std::ceil(waves);
+    const double tile_clocks = real(cut_.k_tiles) * step_clocks();
+    const double epilogues = (tiles - 1) * epilogue_clocks(true);
+    const Burden shared{.fixed_us = epilogue_clocks() / chip_.clocks_per_us + start_us(),
+                        .l2_bytes = l2_bytes() / 2,
+                        .memory_us = memory_us(reads)};
+    const auto time = [&](double rounds, double joining) {
+      Burden burden = shared;
+      burden.path_clocks = overlapped(rounds * tile_clocks, epilogues);
+      burden.fixed_us += joining / chip_.clocks_per_us;
+      return time_of(burden);
+    };
+    // With more than half a wave of tiles, only the workspace can join parts.
+    return tile_.copies_us + (waves <= 0.5
+                                  ? time(waves, 0)
+                                  : std::min(time(tiles, 0), time(waves, workspace_clocks(2))));
   }
 
  private:
+  /// What clusters, splits, stages and stores change.
+  struct Burden {
+    double path_clocks = 0, fixed_us = 0, l2_bytes = 0, memory_us = 0, starved_us = 0;
+  };
+
+  /// It never falls when a burden grows.
+  [[nodiscard]] double time_of(const Burden& burden) const {
+    const double steps = real(cut_.tiles) * real(cut_.k_tiles) * spec_.cluster_m * spec_.cluster_n;
+    const double per_sm = steps / chip_.sms / chip_.clocks_per_us;
+    const double l2_us =
+        burden.l2_bytes / c_.l2_bytes_per_clock / chip_.clocks_per_us * 132 / chip_.sms;
+    const double useful = filled(Side::a) * filled(Side::b);
+    const double energy_us =
+        per_sm * tile_.math * c_.math_energy * (useful + (1 - useful) * c_.padding_energy) +
+        per_sm * (tile_.shared * c_.shared_energy + tile_.lanes * c_.lane_energy) +
+        l2_us * c_.l2_energy +
+        per_sm * (tile_bytes(Side::a) + tile_bytes(Side::b)) / 128 * c_.fill_energy +
+        burden.memory_us * c_.memory_energy;
+
+    const double path_us =
+        slowest({burden.path_clocks / chip_.clocks_per_us, l2_us}) + burden.fixed_us;
+    // Idle time buys a higher clock, but at a higher voltage: it is won back only in part.
+    const double capped_us = path_us * std::pow(energy_us / path_us, c_.energy_share);
+    const double streaming_us = burden.memory_us + burden.starved_us +
+                                burden.fixed_us * c_.streaming_exposure + c_.streaming_us;
+    return slowest({std::max(path_us, capped_us), streaming_us});
+  }
+
   [[nodiscard]] bool by_wgmma() const { return spec_.instruction == Instruction::wgmma; }
-  [[nodiscard]] double tile_bytes(Side side) const { return operand_tile(spec_, side).bytes(); }
+  [[nodiscard]] double tile_bytes(Side side) const { return tile_.bytes[static_cast<int>(side)]; }
   /// The share of the tiles' rows that lie inside the matrix.
   [[nodiscard]] double filled(Side side) const {
     return side == Side::a
@@ -85,14 +133,6 @@ class Model {
   }
   /// How many clusters read each line of an operand.
   [[nodiscard]] double readers(Side side) const { return cut_.readers(spec_, side); }
-  /// A line of a tile costs more where the operand's pitch leaves it across two cache lines.
-  [[nodiscard]] double straddling(Side side) const {
-    const Matrix lines = kernel_operand(problem_, spec_.swap, side).by_lines();
-    const std::int64_t pitch = lines.layout.row_stride * lines.element_bytes;
-    return lines.rows > 1 && pitch > 128 && pitch % 16 == 0 && pitch % 128 != 0
-               ? 1 + c_.straddling_extra
-               : 1;
-  }
   /// Whether deferred stores pay. They do not where the loads wait for memory anyway.
   [[nodiscard]] bool spreads_stores() const {
     return defers_stores(spec_) && cut_.tiles > cut_.slots &&
@@ -102,110 +142,19 @@ class Model {
     return real(cut_.rows) * real(cut_.columns) * real(cut_.batch) * element_bytes(problem_.output);
   }
 
-  [[nodiscard]] double math_clocks() const {
-    const bool hopper = chip_.target == detail::Target::sm_90a;
-    double rate = chip_.flops_per_clock_on(spec_.input, spec_.multiplied(Side::b));
-    if (hopper && !by_wgmma() && spec_.input != Type::f32 && spec_.input != Type::f64) rate *= 0.62;
-    if (spec_.instruction == Instruction::mfma) {
-      rate *= real(spec_.mma_k) / amd_depths(spec_.target, spec_.input, spec_.mma_rows).most;
-    }
-    return 2.0 * spec_.tile_m * spec_.tile_n * spec_.tile_k / rate;
-  }
-
-  /// What lanes spend on decoding and promoting one K tile, by a count of instructions.
-  [[nodiscard]] double lane_clocks() const {
-    constexpr double lanes_per_clock = 128;
-    double operations = 0;
-    for (const Side side : {Side::a, Side::b}) {
-      if (!spec_.decodes(side)) continue;
-      const int readers = by_wgmma() ? 1 : side == Side::a ? spec_.waves_n : spec_.waves_m;
-      const double per_code =
-          (spec_.stored(side) == Type::int4 ? 2.5 : 3.25) + (spec_.lane_order ? 0 : 1);
-      operations += per_code * readers * spec_.tile_rows(side) * spec_.tile_k;
-    }
-    if (spec_.promotes) {
-      const int runs = by_wgmma() ? scale_slots(spec_) : k_slices(spec_);
-      operations += (scales_each_column(spec_) ? 2.5 : 1) * runs * spec_.tile_m * spec_.tile_n;
-    }
-    return operations / lanes_per_clock;
-  }
-
-  /// The scales that a lane reads or multiplies for each promoted piece.
-  [[nodiscard]] double piece_scales() const {
-    return spec_.promotes ? promoted_scales(spec_) * (scales_each_column(spec_) ? 3 : 1) : 0;
-  }
-
-  /// What all warpgroups together spend on one K tile, beside their multiplies.
-  [[nodiscard]] double issue_clocks() const {
-    const int batches = spec_.decodes(Side::a) ? spec_.tile_k / decoded_chunk(spec_)
-                        : spec_.promotes       ? promoted_pieces(spec_)
-                                               : 0;
-    return lane_clocks() * c_.lane_weight +
-           batches * spec_.waves() / 4.0 *
-               (c_.batch_clocks + piece_scales() * c_.scale_read_clocks) +
-           (scale_entries(spec_, Side::a) + scale_entries(spec_, Side::b)) * c_.scale_entry_clocks;
-  }
-
-  /// One K tile, for a warpgroup that has the tensor cores whenever it wants them.
-  [[nodiscard]] double group_clocks() const {
-    const double share = 4.0 / spec_.waves();
-    if (spec_.decodes(Side::a)) {
-      return (math_clocks() * c_.decode_overlap + lane_clocks() * c_.decode_clocks) * share +
-             real(spec_.tile_k / decoded_chunk(spec_)) * c_.chunk_clocks;
-    }
-    if (!spec_.promotes) return 0;
-    const double width = promoted_width(spec_);
-    const int pieces = promoted_pieces(spec_);
-    return math_clocks() * share + (pieces > 1 ? 0 : c_.stage_clocks) +
-           (spec_.suppliers() - 1) * c_.remote_clocks +
-           pieces *
-               (c_.piece_clocks + width / 2 * c_.add_clocks + piece_scales() * c_.scale_clocks);
-  }
-
-  [[nodiscard]] double shared_clocks() const {
-    const double a = tile_bytes(Side::a);
-    const double b = tile_bytes(Side::b);
-    const int reads_of_a = spec_.promotes ? spec_.tile_n / promoted_width(spec_) : 1;
-    if (by_wgmma())
-      return (a * reads_of_a + b * spec_.tile_m / 64 + (a + b) * c_.shared_write_weight) / 128;
-    return (a * (spec_.waves_n + 1) + b * (spec_.waves_m + 1)) / 128;
-  }
-
-  /// What the producers' lanes spend on one K tile's sides that TMA cannot load.
-  [[nodiscard]] double feed_clocks() const {
-    if (spec_.all_by_tma()) return 0;
-    double clocks = c_.feed_step_clocks;
-    for (const Side side : {Side::a, Side::b}) {
-      if (spec_.by_tma(side)) continue;
-      const bool folded = spec_.lookup_of(side) == detail::Lookup::folded;
-      const int axes =
-          spec_.fold_axes * (spec_.major(side) == detail::Major::mn || spec_.fold_divides ? 3 : 1);
-      clocks += vectors_per_lane(spec_, side, detail::group_threads) *
-                (c_.feed_clocks + (folded ? axes * c_.fold_clocks : 0));
-    }
-    return clocks;
-  }
-
   /// One K tile, as one SM's share of the time.
   [[nodiscard]] double step_clocks() const {
-    // TMA moves a line in a clock or two, however short it is.
-    const auto moved = [&](Side side) {
-      return tile_bytes(side) * (by_wgmma() ? 128.0 / operand_tile(spec_, side).width() : 1) *
-             straddling(side);
-    };
-    const double load = (moved(Side::a) + moved(Side::b)) / c_.sm_bytes_per_clock;
     if (by_wgmma()) {
       const double outside =
           (outside_lines(Side::a) + outside_lines(Side::b)) * c_.outside_line_clocks;
       const double exposed = c_.team_clocks * 4 / spec_.waves();
-      const double narrow =
-          spec_.promotes ? promoted_pieces(spec_) * spec_.waves() * c_.narrow_clocks : 0;
+      const double remote = spec_.promotes ? (spec_.suppliers() - 1) * c_.remote_clocks : 0;
       const double busy =
-          slowest({math_clocks(), shared_clocks() + narrow, issue_clocks(), group_clocks()});
+          slowest({tile_.math, tile_.shared + tile_.narrow, tile_.issue, tile_.group + remote});
       const double latency = c_.load_latency * (spreads_stores() ? c_.deferred_latency : 1) + busy +
                              outside * c_.outside_latency_weight +
                              (spec_.suppliers() > 1 ? c_.multicast_latency : 0);
-      return slowest({busy + exposed, load + outside + c_.step_clocks, feed_clocks(),
+      return slowest({busy + exposed, tile_.load + outside + c_.step_clocks, tile_.feed,
                       latency / (spec_.stages - 1)});
     }
     // Only other workgroups, or a pipeline's own overlap, hide barriers and reads.
@@ -216,13 +165,13 @@ class Model {
         spec_.pipeline == PipelineKind::async ? spec_.stages - 1 : needs.staged_tiles;
     const double barriers = (needs.buffers > 1 ? 1 : 2) * c_.barrier_clocks *
                             (company > 1 ? c_.barrier_exposure / company : 1);
-    const double staging = needs.staged_tiles > 0 ? c_.staging_weight * load : 0;
-    const double direct =
-        !needs.direct_b ? 0
-                        : load * spec_.waves_m * (spec_.preshuffled ? 1 : c_.plain_direct_weight);
+    const double staging = needs.staged_tiles > 0 ? c_.staging_weight * tile_.load : 0;
+    const double direct = !needs.direct_b ? 0
+                                          : tile_.load * spec_.waves_m *
+                                                (spec_.preshuffled ? 1 : c_.plain_direct_weight);
     return company * (strains_amd_compiler(spec_) ? 4 : 1) *
-           (barriers + staging + c_.fragment_exposure * shared_clocks() +
-            slowest({math_clocks() + lane_clocks(), shared_clocks(), load, direct,
+           (barriers + staging + c_.fragment_exposure * tile_.shared +
+            slowest({tile_.math + tile_.lanes, tile_.shared, tile_.load, direct,
                      c_.lane_latency / ahead / company}));
   }
 
@@ -243,22 +192,26 @@ class Model {
            waiting * spec_.waves() * c_.buffer_wait_clocks;
   }
 
+  [[nodiscard]] double sum_bytes() const {
+    return static_cast<double>(spec_.tile_m) * spec_.tile_n * spec_.sum_bytes();
+  }
   [[nodiscard]] double joining_clocks() const {
-    const double sums = static_cast<double>(spec_.tile_m) * spec_.tile_n * spec_.sum_bytes();
     if (spec_.reduction == Reduction::cluster) {
-      return c_.cluster_sum_clocks +
-             (inbox_bytes(spec_) + sums * c_.cluster_send_weight) / c_.cluster_sum_bytes_per_clock;
+      return c_.cluster_sum_clocks + (inbox_bytes(spec_) + sum_bytes() * c_.cluster_send_weight) /
+                                         c_.cluster_sum_bytes_per_clock;
     }
     if (spec_.reduction != Reduction::workspace || cut_.dealt_tiles == 0) return 0;
-    const double parts = std::max(
-        real(cut_.workers) / real(cut_.dealt_tiles) + (config_.stream_k > 0 ? 0.5 : 0), 2.0);
+    return workspace_clocks(std::max(
+        real(cut_.workers) / real(cut_.dealt_tiles) + (config_.stream_k > 0 ? 0.5 : 0), 2.0));
+  }
+  [[nodiscard]] double workspace_clocks(double parts) const {
     return (spec_.promotes || spec_.decodes(Side::a) ? c_.coded_join_weight : 1) *
            (c_.workspace_sum_clocks +
-            parts * (c_.workspace_part_clocks + sums / c_.workspace_bytes_per_clock));
+            parts * (c_.workspace_part_clocks + sum_bytes() / c_.workspace_bytes_per_clock));
   }
 
   /// The busiest SM's K tiles, and its epilogues but the last.
-  [[nodiscard]] double path_clocks() const {
+  [[nodiscard]] double path_clocks(double step) const {
     // Nobody knows how full the last wave of ragged groups is.
     const double waves = real(cut_.whole_tiles) / real(cut_.slots);
     const double rounds = problem_.has_ragged_rows() && waves > 1 ? waves + 0.5 : std::ceil(waves);
@@ -269,16 +222,17 @@ class Model {
       steps += turns * std::ceil(real(cut_.dealt_tiles * cut_.k_tiles) / real(cut_.workers));
       tiles += turns * std::ceil(real(cut_.dealt_tiles) / real(cut_.workers));
     }
-    const double main_loop = steps * step_clocks();
-    const double epilogues = (tiles - 1) * epilogue_clocks(true);
+    return overlapped(steps * step, (tiles - 1) * epilogue_clocks(true));
+  }
+  [[nodiscard]] double overlapped(double main_loop, double epilogues) const {
     if (!spec_.alternate) return main_loop + epilogues;
     return std::max(main_loop + epilogues * c_.alternating_exposure, (main_loop + epilogues) / 2);
   }
 
   /// A last wave of few tiles cannot keep memory busy.
-  [[nodiscard]] double starved_us(double memory_us) const {
+  [[nodiscard]] double starved_us(double memory_us, double step) const {
     if (cut_.whole_tiles <= cut_.slots || cut_.dealt_tiles > 0) return 0;
-    const double wave_us = real(cut_.k_tiles) * step_clocks() / chip_.clocks_per_us;
+    const double wave_us = real(cut_.k_tiles) * step / chip_.clocks_per_us;
     return std::max(wave_us - memory_us * real(cut_.last_wave) / real(cut_.tiles), 0.0) *
            c_.starved_weight;
   }
@@ -300,8 +254,9 @@ class Model {
     return elements * bits_of(spec_.stored(side)) / 8;
   }
 
-  /// Each wave reads the rows that its tiles cover; what fits in L2 is read once.
-  [[nodiscard]] double memory_bytes() const {
+  /// Of one matrix too. Each wave reads the rows that its tiles cover; what fits in L2 is read
+  /// once.
+  [[nodiscard]] double read_bytes() const {
     const double a = operand_bytes(Side::a);
     const double b = operand_bytes(Side::b);
     const double per_matrix = real(cut_.tiles_m * cut_.tiles_n);
@@ -328,18 +283,28 @@ class Model {
                               (a / real(cut_.tiles_m) + b / real(cut_.tiles_n));
       reads += std::max(unshared - wave_bytes, 0.0) * missed * c_.stream_locality_loss;
     }
-    return reads * real(cut_.batch) + output_bytes() * c_.write_weight;
+    return reads;
+  }
+  [[nodiscard]] double memory_us(double reads) const {
+    return (reads * real(cut_.batch) + output_bytes() * c_.write_weight) /
+           chip_.memory_bytes_per_us / c_.memory_efficiency;
+  }
+
+  [[nodiscard]] bool shares_sm() const {
+    return shared_bytes_of(spec_) <= half_sm_bytes(chip_) &&
+           ((by_wgmma() ? group_block_registers(spec_) : spec_.sums_per_lane()) + 40) *
+                   (thread_count(spec_, needs_of(spec_)) + 96) <=
+               32768;
+  }
+  /// Until the first stage is full.
+  [[nodiscard]] double start_us() const {
+    return c_.launch_us + (tile_bytes(Side::a) + tile_bytes(Side::b)) /
+                              c_.first_stage_bytes_per_clock / chip_.clocks_per_us;
   }
 
   [[nodiscard]] double launch_us() const {
-    double us = c_.launch_us + (spec_.cluster_size() - 1) * c_.cluster_launch_us;
-    const bool shares_sm = shared_bytes_of(spec_) <= half_sm_bytes(chip_) &&
-                           ((by_wgmma() ? group_block_registers(spec_) : spec_.sums_per_lane()) +
-                            40) * (thread_count(spec_, needs_of(spec_)) + 96) <=
-                               32768;
-    if (!shares_sm) us += c_.unshared_sm_us;
-    us += (tile_bytes(Side::a) + tile_bytes(Side::b)) / c_.first_stage_bytes_per_clock /
-          chip_.clocks_per_us;
+    double us = start_us() + (spec_.cluster_size() - 1) * c_.cluster_launch_us;
+    if (c_.unshared_sm_us > 0 && !shares_sm()) us += c_.unshared_sm_us;
     if (spec_.reduction == Reduction::launch) {
       us += c_.second_launch_us +
             2 * real(cut_.partial_bytes) / c_.l2_bytes_per_clock / chip_.clocks_per_us;
@@ -352,26 +317,24 @@ class Model {
     return us;
   }
 
-  [[nodiscard]] double copies_us() const {
-    double us = 0;
-    for (const Side side : {Side::a, Side::b}) {
-      if (!needs_copy(problem_, spec_, side)) continue;
-      const Matrix operand = kernel_operand(problem_, spec_.swap, side);
-      const double line = real(operand.columns) * operand.element_bytes +
-                          real(problem_.k) * bits_of(spec_.stored(side)) / 8;
-      us += c_.launch_us +
-            real(operand.rows) * line * real(operand.batch) / chip_.memory_bytes_per_us;
-    }
-    return us;
-  }
-
   const Problem& problem_;
   const Chip& chip_;
   const Config& config_;
   const detail::Spec& spec_;
   const Partition& cut_;
+  const TileCost& tile_;
   const CostConstants& c_;
 };
+
+// For the floors: no charge for what a choice that is still open may escape.
+constexpr CostConstants any_store{
+    .lane_store_extra = 0, .transposed_store_extra = 0, .unshared_sm_us = 0};
+constexpr CostConstants any_split = [] {
+  CostConstants constants = any_store;
+  constants.worst_tile_weight = 0;
+  return constants;
+}();
+constexpr double below_rounding = 1 - 1e-9;
 
 }  // namespace
 
@@ -379,7 +342,7 @@ class Model {
 bool strains_amd_compiler(const detail::Spec& spec) {
   if (!is_amd(spec.target)) return false;
   const bool gathers = spec.a_major == detail::Major::mn || spec.b_major == detail::Major::mn;
-  const bool widens = spec.instruction == Instruction::dpp && spec.input == Type::bf16;
+  const bool widens = spec.instruction == Instruction::dpp && spec.input == detail::Type::bf16;
   const bool codes = spec.promotes || spec.decodes(Side::a) || spec.decodes(Side::b);
   const detail::Needs needs = needs_of(spec);
   const double margin = 1.2 + 0.1 * needs.fragment_tiles + (gathers ? 0.6 : 0) + (codes ? 0.6 : 0) +
@@ -394,10 +357,40 @@ bool strains_amd_compiler(const detail::Spec& spec) {
 double predict_us(const Problem& problem, const Chip& chip, const Config& config,
                   const Partition& partition, const CostConstants& constants) {
   if (problem.empty()) return 0;
-  if (problem.has_ragged_rows())
-    return Model(problem, chip, config, {problem, chip, config, TileCount::expected}, constants)
-        .total_us();
-  return Model(problem, chip, config, partition, constants).total_us();
+  const TileCost tile(chip, config.spec, {problem, chip, config.spec, constants}, constants);
+  const Partition cut =
+      problem.has_ragged_rows() ? Partition(problem, chip, config, TileCount::expected) : partition;
+  return Model(problem, chip, config, cut, tile, constants).total_us();
+}
+
+Floors::Floors(const Problem& problem, const Chip& chip, const Config& tiling,
+               const OperandCost& operands)
+    : problem_(problem),
+      chip_(chip),
+      tiling_(tiling),
+      tile_(chip, tiling.spec, operands, any_store) {}
+
+double Floors::tiling_us() const {
+  const Config config = ideal(tiling_);
+  const Partition cut(problem_, chip_, config, TileCount::expected);
+  return Model(problem_, chip_, config, cut, tile_, any_split).least_us() * below_rounding;
+}
+
+double Floors::split_us(const Config& split) const {
+  Config config = ideal(split);
+  const Partition cut(problem_, chip_, config, TileCount::expected);
+  if (cut.slots == 0) return std::numeric_limits<double>::infinity();
+  config.band = best_band(config.spec, cut);
+  return Model(problem_, chip_, config, cut, tile_, any_store).total_us() * below_rounding;
+}
+
+Config Floors::ideal(Config config) const {
+  const double stage_bytes = tile_.bytes[0] + tile_.bytes[1];
+  config.spec.stages =
+      std::min(static_cast<int>(chip_.shared_bytes / stage_bytes), most_specialized_stages);
+  config.spec.store = detail::Store::tma;
+  config.spec.store_buffers = patches_per_wave(config.spec);
+  return config;
 }
 
 }  // namespace gemmloom

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cmath>
 
 #include "gemmloom/kernel/partitioner/workspace_sum.hpp"
@@ -178,6 +179,24 @@ const char* Partition::why_not(const Config& config) const {
     return "a tile can have at most 1000 parts";
   }
   return nullptr;
+}
+
+int best_band(const Spec& spec, const Partition& partition) {
+  if (spec.ragged(spec.users_a())) {
+    // Its bands are of the user's rows, whatever the swap.
+    const int height = spec.tile_rows(spec.users_a()) * spec.sharers(spec.users_b());
+    return static_cast<int>(std::bit_floor(std::max(2048U / height, 1U)));
+  }
+  const double aspect =
+      static_cast<double>(spec.tile_n * spec.cluster_n) / (spec.tile_m * spec.cluster_m);
+  const double slots = static_cast<double>(partition.slots) / static_cast<double>(partition.dies);
+  const double height = std::sqrt(slots * aspect);
+  const double tiles_m = std::max(static_cast<double>(partition.tiles_m), 1.0);
+  const double bands = std::max(std::round(tiles_m / height), 1.0);
+  // Over several waves, powers of two measured 2-4% faster than their neighbours.
+  if (bands > 1 && partition.tiles > partition.slots)
+    return 1 << std::lround(std::log2(std::max(height, 1.0)));
+  return static_cast<int>(std::ceil(tiles_m / bands));
 }
 
 }  // namespace gemmloom

@@ -56,6 +56,9 @@ struct Partition {
   [[nodiscard]] const char* why_not(const Config& config) const;
 };
 
+/// The band that makes one die's wave of tiles about square, and so reads the least.
+int best_band(const detail::Spec& spec, const Partition& partition);
+
 /// How many workgroups of a kernel share an SM.
 int workgroups_per_sm(const detail::Spec& spec, const Chip& chip);
 

@@ -22,6 +22,13 @@ struct Request {
   bool batch_invariant = false;
 };
 
+/// The requested value, or else each proposal.
+template <class T, class Visit>
+void choose(const std::optional<T>& requested, std::initializer_list<T> proposals, Visit visit) {
+  if (requested) return visit(*requested);
+  for (const T& proposal : proposals) visit(proposal);
+}
+
 /// Reads "key=value,...". Throws an Error that names a bad key or value, and the good ones.
 Request parse_request(std::string_view text);
 

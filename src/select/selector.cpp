@@ -8,6 +8,7 @@
 #include "select/candidates.hpp"
 #include "select/cost.hpp"
 #include "select/pipelines.hpp"
+#include "select/search.hpp"
 
 namespace gemmloom {
 namespace {
@@ -110,8 +111,11 @@ std::vector<Candidate> rank_configs(const Problem& problem, const Chip& chip,
 Config choose_config(const Problem& problem, const Chip& chip, std::string_view request,
                      const Limits& limits, const Tuning& tuning) {
   const Selector selector{problem, chip, limits, tuning};
-  const std::optional<Candidate> tuned = selector.tuned(request);
-  return tuned ? tuned->config : selector.best(request).config;
+  if (const std::optional<Candidate> tuned = selector.tuned(request)) return tuned->config;
+  // A request may ask for what the search's floors do not allow for, such as a larger cluster.
+  const std::optional<Config> found =
+      request.empty() ? search_specialized(problem, chip, limits) : std::nullopt;
+  return found ? *found : selector.best(request).config;
 }
 
 std::vector<Rejection> rejected_configs(const Problem& problem, const Chip& chip,

@@ -15,7 +15,7 @@ bool has_ring(const Spec& spec) {
 }
 
 int most_stages(Spec spec, int budget) {
-  const int most = spec.pipeline == PipelineKind::async ? 4 : 16;
+  const int most = spec.pipeline == PipelineKind::async ? 4 : most_specialized_stages;
   spec.store_buffers = 1;
   spec.stages = std::clamp(budget / detail::SharedPlan(spec, needs_of(spec)).stage_bytes, 2, most);
   while (spec.stages > 2 && shared_bytes_of(spec) > budget) --spec.stages;

@@ -7,6 +7,8 @@
 
 namespace gemmloom {
 
+constexpr int most_specialized_stages = 16;
+
 /// The fewest stages that the spec's pipeline runs with.
 int fewest_stages(const detail::Spec& spec);
 

@@ -1,0 +1,59 @@
+#include "select/search.hpp"
+
+#include <algorithm>
+#include <limits>
+#include <vector>
+
+#include "select/candidates.hpp"
+#include "select/cost.hpp"
+
+namespace gemmloom {
+
+using detail::Spec;
+
+std::optional<Config> search_specialized(const Problem& problem, const Chip& chip,
+                                         const Limits& limits) {
+  if (chip.target != detail::Target::sm_90a || problem.empty()) return std::nullopt;
+  const Request request = within(limits, {}, problem, chip);
+  const Reject ignore = [](const Config& /*config*/, const char* /*reason*/) {};
+
+  std::array<std::optional<OperandCost>, 2> operands_by_swap;
+  const auto floors_of = [&](const Spec& tiling) {
+    std::optional<OperandCost>& operands = operands_by_swap[tiling.swap ? 1 : 0];
+    if (!operands) operands.emplace(problem, chip, tiling, CostConstants{});
+    return Floors(problem, chip, {.spec = tiling, .sms = request.sms.value_or(0)}, *operands);
+  };
+
+  // A time, and the tiling's place: of equals, the first that was proposed wins, as in the ranking.
+  using Score = std::pair<double, std::size_t>;
+  std::vector<Spec> tilings;
+  std::vector<Score> hopes;
+  const auto note = [&](const Spec& tiling) {
+    if (!is_usable(tiling)) return;
+    hopes.emplace_back(floors_of(tiling).tiling_us(), tilings.size());
+    tilings.push_back(tiling);
+  };
+  for_each_tiling(problem, chip, request, detail::PipelineKind::specialized, note, ignore);
+  std::ranges::sort(hopes);
+
+  std::optional<Config> best;
+  Score to_beat{std::numeric_limits<double>::infinity(), 0};
+  for (const Score& hope : hopes) {
+    if (hope.first > to_beat.first) break;
+    const Spec& tiling = tilings[hope.second];
+    const Floors floors = floors_of(tiling);
+    const auto promising = [&](const Config& split) {
+      return floors.split_us(split) <= to_beat.first;
+    };
+    const auto take = [&](const Config& config, const Partition& partition) {
+      const Score score(predict_us(problem, chip, config, partition), hope.second);
+      if (score >= to_beat) return;
+      to_beat = score;
+      best = config;
+    };
+    complete(problem, chip, request, tiling, take, ignore, promising);
+  }
+  return best;
+}
+
+}  // namespace gemmloom
