@@ -27,8 +27,6 @@ double slowest(std::initializer_list<double> limits) {
   return std::sqrt(std::sqrt(std::sqrt(sum)));
 }
 
-double real(std::int64_t count) { return static_cast<double>(count); }
-
 class Model {
  public:
   Model(const Problem& problem, const Chip& chip, const Config& config, const Partition& partition,
@@ -112,7 +110,6 @@ class Model {
     return slowest({std::max(path_us, capped_us), streaming_us});
   }
 
-  [[nodiscard]] bool by_wgmma() const { return spec_.instruction == Instruction::wgmma; }
   [[nodiscard]] double tile_bytes(Side side) const { return tile_.bytes[static_cast<int>(side)]; }
   /// The share of the tiles' rows that lie inside the matrix.
   [[nodiscard]] double filled(Side side) const {
@@ -144,7 +141,7 @@ class Model {
 
   /// One K tile, as one SM's share of the time.
   [[nodiscard]] double step_clocks() const {
-    if (by_wgmma()) {
+    if (by_wgmma(spec_)) {
       const double outside =
           (outside_lines(Side::a) + outside_lines(Side::b)) * c_.outside_line_clocks;
       const double exposed = c_.team_clocks * 4 / spec_.waves();
@@ -292,7 +289,7 @@ class Model {
 
   [[nodiscard]] bool shares_sm() const {
     return shared_bytes_of(spec_) <= half_sm_bytes(chip_) &&
-           ((by_wgmma() ? group_block_registers(spec_) : spec_.sums_per_lane()) + 40) *
+           ((by_wgmma(spec_) ? group_block_registers(spec_) : spec_.sums_per_lane()) + 40) *
                    (thread_count(spec_, needs_of(spec_)) + 96) <=
                32768;
   }
@@ -304,6 +301,7 @@ class Model {
 
   [[nodiscard]] double launch_us() const {
     double us = start_us() + (spec_.cluster_size() - 1) * c_.cluster_launch_us;
+    // The floors charge nothing for this, and so skip planning shared memory.
     if (c_.unshared_sm_us > 0 && !shares_sm()) us += c_.unshared_sm_us;
     if (spec_.reduction == Reduction::launch) {
       us += c_.second_launch_us +

@@ -15,7 +15,6 @@ std::optional<Config> search_specialized(const Problem& problem, const Chip& chi
                                          const Limits& limits) {
   if (chip.target != detail::Target::sm_90a || problem.empty()) return std::nullopt;
   const Request request = within(limits, {}, problem, chip);
-  const Reject ignore = [](const Config& /*config*/, const char* /*reason*/) {};
 
   std::array<std::optional<OperandCost>, 2> operands_by_swap;
   const auto floors_of = [&](const Spec& tiling) {
@@ -33,7 +32,8 @@ std::optional<Config> search_specialized(const Problem& problem, const Chip& chi
     hopes.emplace_back(floors_of(tiling).tiling_us(), tilings.size());
     tilings.push_back(tiling);
   };
-  for_each_tiling(problem, chip, request, detail::PipelineKind::specialized, note, ignore);
+  for_each_tiling(problem, chip, request, detail::PipelineKind::specialized, note,
+                  ignore_rejection);
   std::ranges::sort(hopes);
 
   std::optional<Config> best;
@@ -51,7 +51,7 @@ std::optional<Config> search_specialized(const Problem& problem, const Chip& chi
       to_beat = score;
       best = config;
     };
-    complete(problem, chip, request, tiling, take, ignore, promising);
+    complete(problem, chip, request, tiling, take, ignore_rejection, promising);
   }
   return best;
 }

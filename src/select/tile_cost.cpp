@@ -11,9 +11,6 @@ using detail::Side;
 using detail::Spec;
 using detail::Type;
 
-double real(std::int64_t count) { return static_cast<double>(count); }
-bool by_wgmma(const Spec& spec) { return spec.instruction == Instruction::wgmma; }
-
 double math_clocks(const Chip& chip, const Spec& spec) {
   const bool hopper = chip.target == detail::Target::sm_90a;
   double rate = chip.flops_per_clock_on(spec.input, spec.multiplied(Side::b));

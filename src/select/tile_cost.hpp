@@ -9,6 +9,11 @@
 
 namespace gemmloom {
 
+inline double real(std::int64_t count) { return static_cast<double>(count); }
+inline bool by_wgmma(const detail::Spec& spec) {
+  return spec.instruction == detail::Instruction::wgmma;
+}
+
 /// The same for all the tilings of one pipeline and swap.
 struct OperandCost {
   /// By side. A line of a tile costs more where the pitch leaves it across two cache lines.

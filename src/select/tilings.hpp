@@ -11,6 +11,7 @@ namespace gemmloom {
 
 /// The configuration has only the fields that were fixed by then.
 using Reject = std::function<void(const Config&, const char* reason)>;
+inline void ignore_rejection(const Config& /*config*/, const char* /*reason*/) {}
 
 /// Calls `visit` with each tiling of one pipeline that agrees with `request`. A tiling is a Spec
 /// with no cluster, reduction, stages or store yet, and may still prove unusable.

@@ -44,7 +44,6 @@ cli::Fields draw(unsigned seed) {
 
 void expect_floors_hold(const Problem& problem, const Chip& chip, const Limits& limits) {
   const Request request = within(limits, {}, problem, chip);
-  const Reject ignore = [](const Config& /*config*/, const char* /*reason*/) {};
   double tiling_share = 0;
   double split_share = 0;
   const auto visit = [&](const detail::Spec& tiling) {
@@ -56,9 +55,10 @@ void expect_floors_hold(const Problem& problem, const Chip& chip, const Limits& 
       tiling_share = std::max(tiling_share, floors.tiling_us() / predicted);
       split_share = std::max(split_share, floors.split_us(config) / predicted);
     };
-    complete(problem, chip, request, tiling, take, ignore);
+    complete(problem, chip, request, tiling, take, ignore_rejection);
   };
-  for_each_tiling(problem, chip, request, detail::PipelineKind::specialized, visit, ignore);
+  for_each_tiling(problem, chip, request, detail::PipelineKind::specialized, visit,
+                  ignore_rejection);
   EXPECT_GT(tiling_share, 0);
   EXPECT_LE(tiling_share, 1);
   EXPECT_LE(split_share, 1);
