@@ -5,33 +5,47 @@
 
 #include <algorithm>
 #include <chrono>
+#include <set>
 
 #include "cli/sheet.hpp"
 #include "cli/timing.hpp"
 #include "select/selector.hpp"
+#include "select/weight.hpp"
 
 namespace gemmloom {
 namespace {
 
+double time_choice(const cli::Workload& gemm, const Chip& chip) {
+  const auto start = std::chrono::steady_clock::now();
+  choose_config(gemm.problem, chip, "", gemm.limits);
+  const auto stop = std::chrono::steady_clock::now();
+  return std::chrono::duration<double, std::micro>(stop - start).count();
+}
+
+void summarise(const char* what, const std::vector<double>& times) {
+  if (times.empty()) return;
+  fmt::print("{}: median {:.1f} us, most {:.1f} us\n", what, cli::time_of(times).microseconds,
+             std::ranges::max(times));
+}
+
+/// Only menus are remembered, so each later call does what one at a new M would.
 void time_sheet(const char* file, const Chip& chip) {
-  constexpr int rounds = 9;
-  std::vector<double> medians;
+  std::vector<double> plannings, medians;
+  std::set<Weight> weights;
+  fmt::print("{:>10} {:>10}\n", "first, us", "later, us");
   for (const cli::SheetRow& row : cli::read_sheet(file).rows) {
     for (const cli::Workload& gemm : row.gemms(chip, "")) {
-      std::vector<double> times;
-      for (int round = 0; round < rounds; ++round) {
-        const auto start = std::chrono::steady_clock::now();
-        choose_config(gemm.problem, chip, "", gemm.limits);
-        const auto stop = std::chrono::steady_clock::now();
-        times.push_back(std::chrono::duration<double, std::micro>(stop - start).count());
-      }
+      const double first = time_choice(gemm, chip);
+      const std::optional<Weight> weight = Weight::of(gemm.problem, gemm.limits.batch_invariant);
+      if (weight && weights.insert(*weight).second) plannings.push_back(first);
+      std::vector<double> times(9);
+      for (double& time : times) time = time_choice(gemm, chip);
       medians.push_back(cli::time_of(times).microseconds);
-      fmt::print("{:8.1f} us  {}\n", medians.back(), row.summary());
+      fmt::print("{:10.1f} {:10.1f}  {}\n", first, medians.back(), row.summary());
     }
   }
-  if (medians.empty()) return;
-  fmt::print("median {:.1f} us, most {:.1f} us\n", cli::time_of(medians).microseconds,
-             std::ranges::max(medians));
+  summarise("a weight's first product", plannings);
+  summarise("later ones", medians);
 }
 
 }  // namespace

@@ -39,8 +39,8 @@ struct Settings {
   int short_rounds = 2;
 };
 
-/// The best predicted of each family comes before any family's second, so that the model's
-/// mistakes between families show.
+/// The selector's choice is first. Then the best predicted of each family comes before any family's
+/// second, so that the model's mistakes between families show.
 std::vector<Config> varied_candidates(const Problem& problem, const Chip& chip,
                                       const Settings& settings) {
   std::vector<Config> configs;
@@ -49,6 +49,9 @@ std::vector<Config> varied_candidates(const Problem& problem, const Chip& chip,
     const detail::Instruction instruction = ranked.front().config.spec.instruction;
     std::erase_if(ranked,
                   [&](const Candidate& c) { return c.config.spec.instruction != instruction; });
+    const bool has_menu = std::ranges::count(ranked, Standing::off_menu, &Candidate::standing) > 0;
+    ranked.front().predicted_us = 0;
+    std::ranges::stable_sort(ranked, {}, &Candidate::predicted_us);
     std::map<std::string, int> seen, seen_coarsely;
     for (Candidate& candidate : ranked) {
       const detail::Spec& s = candidate.config.spec;
@@ -56,6 +59,8 @@ std::vector<Config> varied_candidates(const Problem& problem, const Chip& chip,
                                              candidate.config.stream_k > 0);
       const std::string family = fmt::format("{} {} {} {} {}", coarse, static_cast<int>(s.pipeline),
                                              s.tile_m, s.waves(), s.alternate);
+      // What is on the weight's menu could have been chosen, and so waits for no family.
+      if (has_menu && candidate.standing == Standing::preferred) continue;
       candidate.predicted_us *= 1 + 0.03 * seen[family]++ + 0.015 * seen_coarsely[coarse]++;
     }
     std::ranges::stable_sort(ranked, {}, &Candidate::predicted_us);

@@ -68,6 +68,7 @@ std::string Explanation::verdict_on(const Candidate& candidate) const {
     return candidate.standing == Standing::tuned ? "chosen by the tuning file" : "chosen";
   if (choice().standing == Standing::tuned) return "the tuning file has another";
   if (candidate.standing == Standing::other_pipeline) return "specialized can run";
+  if (candidate.standing == Standing::off_menu) return "not on this weight's menu";
   if (candidate.standing != choice().standing)
     return strains_amd_compiler(candidate.config.spec) ? "it may spill" : "the other instruction";
   if (candidate.predicted_us == choice().predicted_us) return "no faster";

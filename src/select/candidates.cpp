@@ -91,12 +91,13 @@ class Enumerator {
                          : nullptr);
       return propose(Reduction::workspace, 1, stream_k);
     }
-    if (asked != Reduction::none) {
+    if (asked != Reduction::none && !request.every_launch) {
       if (!request.split_k) return propose_split(2);
-      refused(whole, "a reduction needs split_k above 1, or stream_k");
+      if (asked == Reduction::workspace) return propose(asked, 1, 0);
+      refused(whole, "reduction=cluster and reduction=launch need split_k above 1");
       return;
     }
-    propose(Reduction::none, 1, 0);
+    propose(asked == Reduction::workspace ? asked : Reduction::none, 1, 0);
     if (unsplit.last_wave == 0 || unsplit.last_wave == unsplit.slots) return;
 
     constexpr int64_t least_k_tiles = 2;

@@ -27,6 +27,7 @@ struct Chip {
 
   /// One SM's peak, where its instruction takes these types.
   [[nodiscard]] double flops_per_clock_on(detail::Type a, detail::Type b) const;
+  auto operator<=>(const Chip&) const = default;  // NOLINT(modernize-use-nullptr)
 };
 
 /// Throws an Error that lists the chips if `name` is none of them.

@@ -18,6 +18,24 @@ struct Config {
   bool operator==(const Config&) const = default;
 };
 
+/// What ranks candidates before their predicted times do, best first.
+enum class Standing {
+  tuned,
+  preferred,
+  /// It would be one more kernel than the weight's menu has.
+  off_menu,
+  /// On MFMA chips: the size calls for the other instruction, or this kernel may spill.
+  other_instruction,
+  /// `specialized` can run, and wgmma's rate is out of this pipeline's reach.
+  other_pipeline,
+};
+
+struct Candidate {
+  Config config;
+  double predicted_us = 0;
+  Standing standing = Standing::preferred;
+};
+
 /// The whole configuration, in the form that `--config` and `Options::config` take.
 std::string to_string(const Config& config);
 

@@ -130,8 +130,8 @@ Partition::Partition(const Problem& problem, const Chip& chip, const Config& con
   last_wave = (tiles - 1) % slots + 1;
 
   const int64_t parts = std::min(int64_t{config.split_k}, k_tiles);
-  if (k_tiles > 0 && spec.reduction == Reduction::workspace) {
-    const bool streams = config.stream_k > 0;
+  const bool streams = config.stream_k > 0;
+  if (k_tiles > 0 && spec.reduction == Reduction::workspace && (streams || config.split_k > 1)) {
     dealt_tiles = streams  ? std::min(tiles, last_wave + (config.stream_k - 1) * slots)
                   : ragged ? tiles
                            : last_wave;

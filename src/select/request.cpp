@@ -153,7 +153,8 @@ Request outline_of(const Config& config) {
   if (is_amd(spec.instruction)) request.mma = instruction_shape(spec);
   request.waves = {spec.waves_m, spec.waves_n};
   if (spec.reduction != detail::Reduction::none) request.reduction = spec.reduction;
-  if (config.split_k > 1) request.split_k = config.split_k;
+  const bool could_split = spec.reduction == detail::Reduction::workspace && config.stream_k == 0;
+  if (config.split_k > 1 || could_split) request.split_k = config.split_k;
   if (config.stream_k > 0) request.stream_k = config.stream_k;
   if (config.sms > 0) request.sms = config.sms;
   return request;
@@ -168,6 +169,16 @@ std::string text_of(Request request) {
 }
 
 }  // namespace
+
+Request kernel_of(const Config& config) {
+  Request request = outline_of(config);
+  request.stages = config.spec.stages;
+  request.reduction = config.spec.reduction;
+  if (request.reduction != detail::Reduction::cluster) request.split_k.reset();
+  request.stream_k.reset();
+  request.every_launch = true;
+  return request;
+}
 
 std::string sketch_of(const Config& config) { return text_of(outline_of(config)); }
 

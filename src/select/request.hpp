@@ -20,6 +20,10 @@ struct Request {
   std::optional<detail::Store> store;
   /// Not a key: only kernels that add a sum's terms in one order, whatever M is, are proposed.
   bool batch_invariant = false;
+  /// Not a key: the rest names one kernel, and each way to launch it is proposed.
+  bool every_launch = false;
+
+  bool operator==(const Request&) const = default;
 };
 
 /// The requested value, or else each proposal.
@@ -31,6 +35,9 @@ void choose(const std::optional<T>& requested, std::initializer_list<T> proposal
 
 /// Reads "key=value,...". Throws an Error that names a bad key or value, and the good ones.
 Request parse_request(std::string_view text);
+
+/// Asks for the configuration's kernel, or its like for another product.
+Request kernel_of(const Config& config);
 
 /// As to_string, for a configuration that was dropped before its stages, store and band were fixed.
 std::string sketch_of(const Config& config);

@@ -7,6 +7,7 @@
 
 #include "select/candidates.hpp"
 #include "select/cost.hpp"
+#include "select/menu.hpp"
 #include "select/pipelines.hpp"
 #include "select/search.hpp"
 
@@ -30,6 +31,15 @@ std::string mention(const Limits& limits) {
 
 auto rank_of(const Candidate& candidate) {
   return std::pair(candidate.standing, candidate.predicted_us);
+}
+
+void put_first(const std::vector<Candidate>& menu, std::vector<Candidate>& all) {
+  if (menu.empty()) return;
+  std::erase_if(all, [&](const Candidate& candidate) {
+    return std::ranges::count(menu, candidate.config, &Candidate::config) > 0;
+  });
+  for (Candidate& other : all) other.standing = std::max(other.standing, Standing::off_menu);
+  all.insert(all.begin(), menu.begin(), menu.end());
 }
 
 class Selector {
@@ -100,6 +110,7 @@ std::vector<Candidate> rank_configs(const Problem& problem, const Chip& chip,
                                     const Tuning& tuning) {
   const Selector selector{problem, chip, limits, tuning};
   std::vector<Candidate> candidates = selector.score(request, true);
+  if (request.empty()) put_first(menu_candidates(problem, chip, limits), candidates);
   if (const std::optional<Candidate> tuned = selector.tuned(request)) {
     std::erase_if(candidates, [&](const Candidate& same) { return same.config == tuned->config; });
     candidates.push_back(*tuned);
@@ -113,8 +124,10 @@ Config choose_config(const Problem& problem, const Chip& chip, std::string_view 
   const Selector selector{problem, chip, limits, tuning};
   if (const std::optional<Candidate> tuned = selector.tuned(request)) return tuned->config;
   // A request may ask for what the search's floors do not allow for, such as a larger cluster.
-  const std::optional<Config> found =
-      request.empty() ? search_specialized(problem, chip, limits) : std::nullopt;
+  if (!request.empty()) return selector.best(request).config;
+  const std::vector<Candidate> menu = menu_candidates(problem, chip, limits);
+  if (!menu.empty()) return std::ranges::min(menu, {}, rank_of).config;
+  const std::optional<Config> found = search_specialized(problem, chip, limits);
   return found ? *found : selector.best(request).config;
 }
 

@@ -13,22 +13,6 @@
 
 namespace gemmloom {
 
-/// What ranks candidates before their predicted times do, best first.
-enum class Standing {
-  tuned,
-  preferred,
-  /// On MFMA chips: the size calls for the other instruction, or this kernel may spill.
-  other_instruction,
-  /// `specialized` can run, and wgmma's rate is out of this pipeline's reach.
-  other_pipeline,
-};
-
-struct Candidate {
-  Config config;
-  double predicted_us = 0;
-  Standing standing = Standing::preferred;
-};
-
 /// Every usable configuration that agrees with `request` ("key=value,..."), best first.
 /// Throws an Error with the reason if the request is malformed or nothing satisfies it.
 std::vector<Candidate> rank_configs(const Problem& problem, const Chip& chip,

@@ -100,7 +100,7 @@ class Tiler {
     spec.tile_k = tile[2];
     // Padding adds zeros, which turn a sum of -0 into +0: every tile must add as many.
     const auto padded = [&](int64_t depth) { return detail::round_up(problem.k, depth); };
-    if (request.batch_invariant && !request.tile &&
+    if (request.batch_invariant && (!request.tile || request.every_launch) &&
         padded(spec.tile_k) != padded(128 * 8 / bits_of(spec.input))) {
       return;
     }

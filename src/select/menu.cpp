@@ -1,0 +1,175 @@
+#include "select/menu.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <limits>
+#include <tuple>
+
+#include "select/candidates.hpp"
+#include "select/cost.hpp"
+#include "select/search.hpp"
+#include "select/weight.hpp"
+#include "support/memo.hpp"
+
+namespace gemmloom {
+namespace {
+
+using detail::Reduction;
+using std::int64_t;
+
+template <class Visit>
+void for_each_launch(const Problem& problem, const Chip& chip, const Limits& limits,
+                     const Request& kernel, Visit visit) {
+  const auto take = [&](const Config& config, const Partition& partition) {
+    visit(config, predict_us(problem, chip, config, partition));
+  };
+  enumerate(problem, chip, within(limits, kernel, problem, chip), detail::PipelineKind::specialized,
+            take, ignore_rejection);
+}
+
+/// The values of M that a menu is judged at: close together while a tile more or less matters.
+std::vector<int64_t> sample_rows() {
+  std::vector<int64_t> rows = {1, 8, 16, 24};
+  for (int64_t m = 32; m <= 1 << 20;) {
+    rows.push_back(m);
+    const auto octave = static_cast<int64_t>(std::bit_floor(static_cast<std::uint64_t>(m)));
+    m += m < 8192 ? std::max<int64_t>(octave / 4, 16) : m < 32768 ? octave / 2 : 3 * m;
+  }
+  return rows;
+}
+
+/// The other kernels that these configurations need. It may count too many.
+int helper_kernels(const Problem& problem, const std::vector<Config>& configs) {
+  std::vector<detail::Spec> sums;
+  std::array<bool, 2> copies{};
+  bool quantizes = false;
+  for (const Config& config : configs) {
+    const detail::Spec& spec = config.spec;
+    const detail::Spec sum = sum_spec(spec, problem);
+    if (spec.reduction == Reduction::launch && std::ranges::count(sums, sum) == 0)
+      sums.push_back(sum);
+    copies[0] |= needs_copy(problem, spec, spec.users_a());
+    copies[1] |= needs_copy(problem, spec, spec.users_b());
+    quantizes |= quantizes_later(spec, problem);
+  }
+  constexpr int occupancy_probe = 1;
+  return occupancy_probe + static_cast<int>(std::ssize(sums) + std::ranges::count(copies, true)) +
+         (quantizes ? 2 : 0);
+}
+
+/// Picks, from the kernels that win at some M, those that together lose the least.
+class Planner {
+ public:
+  Planner(const Weight& weight, const Chip& chip, const Limits& limits)
+      : chip_(chip), limits_(limits) {
+    std::vector<Config> winners;
+    for (const int64_t m : sample_rows()) {
+      const Problem problem = weight.at(m);
+      const std::optional<Config> best = search_specialized(problem, chip, limits);
+      if (!best) continue;
+      samples_.push_back({problem, predict_us(problem, chip, *best, {problem, chip, *best})});
+      winners.push_back(*best);
+    }
+    if (winners.empty()) return;
+    room_ = most_kernels - helper_kernels(samples_.back().problem, winners);
+    for (Config winner : winners) {
+      nominate(kernel_of(winner));
+      // A kernel that can split K also runs unsplit, and so suits more values of M.
+      if (winner.spec.reduction != Reduction::none || limits.batch_invariant) continue;
+      winner.spec.reduction = Reduction::workspace;
+      nominate(kernel_of(winner));
+    }
+  }
+
+  /// Greedily, and then each is given up in turn for the best replacement.
+  [[nodiscard]] std::vector<Request> menu() const {
+    std::vector<const Nominee*> chosen;
+    for (int round = 0; round < 2 * room_; ++round) {
+      if (round >= room_ && !chosen.empty()) chosen.erase(chosen.begin());
+      if (const Nominee* next = best_addition(chosen)) chosen.push_back(next);
+    }
+    std::vector<Request> kernels;
+    kernels.reserve(chosen.size());
+    for (const Nominee* nominee : chosen) kernels.push_back(nominee->kernel);
+    return kernels;
+  }
+
+ private:
+  struct Sample {
+    Problem problem;
+    double best_us;
+  };
+  struct Nominee {
+    Request kernel;
+    std::vector<double> regrets;  // at each sample
+  };
+  static constexpr double unserved = 1e6;
+
+  /// One large loss counts for more than several small ones. Servers pad to powers of two.
+  static double regret(const Sample& sample, double us) {
+    const double loss = std::log(us / sample.best_us);
+    const bool padded_to = std::has_single_bit(static_cast<std::uint64_t>(sample.problem.m));
+    return (loss + 3 * loss * std::abs(loss)) * (padded_to ? 3 : 1);
+  }
+
+  void nominate(const Request& kernel) {
+    if (std::ranges::count(nominees_, kernel, &Nominee::kernel) > 0) return;
+    Nominee nominee{kernel};
+    for (const Sample& sample : samples_) {
+      double least = std::numeric_limits<double>::infinity();
+      for_each_launch(sample.problem, chip_, limits_, kernel,
+                      [&](const Config& /*config*/, double us) { least = std::min(least, us); });
+      nominee.regrets.push_back(std::min(regret(sample, least), unserved));
+    }
+    nominees_.push_back(std::move(nominee));
+  }
+
+  /// Null if none would gain anything.
+  [[nodiscard]] const Nominee* best_addition(const std::vector<const Nominee*>& chosen) const {
+    std::vector<double> regrets(samples_.size(), unserved);
+    for (const Nominee* nominee : chosen) {
+      for (std::size_t i = 0; i < regrets.size(); ++i)
+        regrets[i] = std::min(regrets[i], nominee->regrets[i]);
+    }
+    const Nominee* best = nullptr;
+    double most = 0;
+    for (const Nominee& nominee : nominees_) {
+      double gain = 0;
+      for (std::size_t i = 0; i < regrets.size(); ++i)
+        gain += std::max(regrets[i] - nominee.regrets[i], 0.0);
+      if (gain <= most) continue;
+      most = gain;
+      best = &nominee;
+    }
+    return best;
+  }
+
+  const Chip& chip_;
+  const Limits& limits_;
+  std::vector<Sample> samples_;
+  std::vector<Nominee> nominees_;
+  int room_ = 0;
+};
+
+}  // namespace
+
+std::vector<Candidate> menu_candidates(const Problem& problem, const Chip& chip,
+                                       const Limits& limits) {
+  if (chip.target != detail::Target::sm_90a) return {};
+  // Which tiles keep a row's bits depends on the exact K.
+  const std::optional<Weight> weight = Weight::of(problem, limits.batch_invariant);
+  if (!weight) return {};
+  static Memo<std::tuple<Weight, Chip, Limits>, std::vector<Request>> menus;
+  const std::vector<Request>& menu =
+      menus.get({*weight, chip, limits}, [&] { return Planner(*weight, chip, limits).menu(); });
+
+  std::vector<Candidate> candidates;
+  for (const Request& kernel : menu) {
+    for_each_launch(problem, chip, limits, kernel,
+                    [&](const Config& config, double us) { candidates.push_back({config, us}); });
+  }
+  return candidates;
+}
+
+}  // namespace gemmloom

@@ -1,0 +1,18 @@
+// A weight's menu: the few kernels that between them serve it at every M.
+#pragma once
+
+#include <vector>
+
+#include "select/limits.hpp"
+
+namespace gemmloom {
+
+/// For one weight, with the kernels that copy, sum or quantise.
+constexpr int most_kernels = 16;
+
+/// Each way to run the product with a kernel of its weight's menu. Empty if it has no weight, or
+/// `specialized` cannot run it. A process plans each menu once, and all plan the same.
+std::vector<Candidate> menu_candidates(const Problem& problem, const Chip& chip,
+                                       const Limits& limits);
+
+}  // namespace gemmloom
