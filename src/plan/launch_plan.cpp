@@ -170,6 +170,7 @@ struct Steps {
             divisor(band * (turned ? partition.tiles_m : partition.tiles_n)),
             divisor(band),
             divisor((partition.tiles_m - 1) % band + 1),
+            0,
             narrow(partition.whole_tiles),
             narrow(partition.dealt_tiles * partition.k_tiles),
             narrow(partition.workers),
@@ -227,6 +228,7 @@ struct LaunchPlan::State {
   WorkspaceMap workspace;
   Spans spans;
   detail::PartitionParams partition = steps.partition_params();
+  int64_t launch_tiles = tiles_per_launch(steps.config, steps.partition);
   detail::FoldParams fold = steps.fold_params();
   std::vector<std::shared_ptr<const Kernel>> kernels;  // in launch order
 
@@ -354,9 +356,20 @@ void LaunchPlan::bind(const Operands& operands, void* workspace,
                      static_cast<int>(problem.grouping == Grouping::depth ? problem.k : problem.m)};
     params.gather = {global(operands.a_rows), static_cast<int>(problem.m)};
     params.fold = state_->fold;
-    launch(params, workgroups, spec.cluster_size());
-  } else {
-    launch(static_cast<const detail::GemmParams&>(params), workgroups, spec.cluster_size());
+  }
+  const auto gemm = kernel;
+  const int64_t whole_tiles = steps.partition.whole_tiles;
+  for (bool last = false; !last; params.partition.first_tile = params.partition.whole_tiles) {
+    const int64_t end = std::min(params.partition.first_tile + state_->launch_tiles, whole_tiles);
+    last = end == whole_tiles;
+    params.partition.whole_tiles = static_cast<detail::u32>(end);
+    params.partition.workers = last ? state_->partition.workers : 0;
+    kernel = gemm;
+    if (spec.extended()) {
+      launch(params, workgroups, spec.cluster_size());
+    } else {
+      launch(static_cast<const detail::GemmParams&>(params), workgroups, spec.cluster_size());
+    }
   }
 
   if (steps.sums_later()) {

@@ -1,7 +1,7 @@
 #include "plan/operand.hpp"
 
 #include "gemmloom/kernel/block/lane_order.hpp"
-#include "gemmloom/kernel/operand/dense.hpp"
+#include "gemmloom/kernel/operand/tensor.hpp"
 #include "plan/sources.hpp"
 
 namespace gemmloom {
@@ -83,6 +83,9 @@ OperandPlan::OperandPlan(const Problem& problem, const detail::Spec& spec, Side 
   if (by_tma_) {
     shape_ = tensor_shape(by_k_ ? read_ : read_.transposed(), spec.stored(side),
                           operand_tile(spec, side), box_lines(spec, side));
+    const int step = spec.tile_rows(side) * (side == Side::a ? spec.cluster_m : spec.cluster_n);
+    if (trims_edge(spec, side) && read_.rows % step != 0)
+      edge_rows_ = std::max(static_cast<int>(read_.rows % box_lines(spec, side)), 1);
   }
 }
 
@@ -161,6 +164,12 @@ void OperandPlan::bind(detail::ExtendedParams& params, const Device& device, con
                        const Operands& operands) const {
   detail::OperandParams& own = side_ == Side::a ? params.a : params.b;
   if (by_tma_) own.map = device.map_tensor(shape_, first);
+  if (edge_rows_ > 0) {
+    TensorShape edge = shape_;
+    edge.box[1] = edge_rows_;
+    own.edge_map = device.map_tensor(edge, first);
+  }
+  own.edge_rows = edge_rows_;
   own.view = view_of(read_, first);
   own.rows = static_cast<int>(read_.rows);
   own.k = static_cast<int>(read_.columns);

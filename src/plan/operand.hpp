@@ -61,6 +61,7 @@ class OperandPlan {
   ScaleGrid grid_;
   bool users_a_, by_k_, copied_, shuffled_, by_tma_, read_once_;
   std::int64_t k_, batch_, copy_bytes_ = 0, to_up_ = 0;
+  int edge_rows_ = 0;
   TensorShape shape_;
 };
 

@@ -37,6 +37,7 @@ class Enumerator {
       const bool portable = spec.instruction != Instruction::wgmma && cluster != Pair{1, 1};
       if (!request.cluster && (lacks_partner || portable)) return;
       Config config{.spec = spec,
+                    .launches = request.launches.value_or(0),
                     .sms = request.sms.value_or(0),
                     .decode_by_copy = request.decode_by_copy.value_or(false)};
       // The reduction decides what the kernel stores, so a TMA store cannot be judged yet.

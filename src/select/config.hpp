@@ -7,11 +7,14 @@
 
 namespace gemmloom {
 
+constexpr int most_launches = 256;
+
 struct Config {
   detail::Spec spec;
   int split_k = 1;              // parts for each tile of the last, partial wave
   int stream_k = 0;             // the last waves, whose K tiles are dealt out evenly
   int band = 1;                 // rows of tiles that are walked together, for L2's sake
+  int launches = 0;             // that share the waves, or 0 for as many as pay
   int sms = 0;                  // the most SMs to use, or 0 for all
   bool decode_by_copy = false;  // though registers could
 

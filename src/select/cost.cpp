@@ -117,10 +117,11 @@ class Model {
                ? real(cut_.rows) / real(cut_.tiles_m * spec_.cluster_m * spec_.tile_m)
                : real(cut_.columns) / real(cut_.tiles_n * spec_.cluster_n * spec_.tile_n);
   }
-  /// The lines of a K tile that lie past the matrix's edge. The fewer tiles an SM takes, the more
-  /// the worst of them counts, and not the average.
+  /// The lines of a K tile that TMA fills with zeros. The fewer tiles an SM takes, the more the
+  /// worst of them counts, and not the average.
   [[nodiscard]] double outside_lines(Side side) const {
-    if (!spec_.by_tma(side) || spec_.ragged(side)) return 0;
+    const bool pads = spec_.gated(side) || turns_pairs(spec_);
+    if (!spec_.by_tma(side) || spec_.ragged(side) || !pads) return 0;
     const double mean = 1 - filled(side);
     const double tiles =
         real(side == Side::a ? cut_.tiles_m * spec_.cluster_m : cut_.tiles_n * spec_.cluster_n);

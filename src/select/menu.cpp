@@ -166,8 +166,9 @@ std::vector<Candidate> menu_candidates(const Problem& problem, const Chip& chip,
 
   std::vector<Candidate> candidates;
   for (const Request& kernel : menu) {
-    for_each_launch(problem, chip, limits, kernel,
-                    [&](const Config& config, double us) { candidates.push_back({config, us}); });
+    for_each_launch(problem, chip, limits, kernel, [&](const Config& config, double us) {
+      candidates.push_back({config, us});
+    });
   }
   return candidates;
 }

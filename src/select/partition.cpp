@@ -65,6 +65,11 @@ int workgroups_per_sm(const Spec& spec, const Chip& chip) {
 
 namespace {
 
+bool suits_several_launches(const Spec& spec) {
+  return spec.instruction == detail::Instruction::wgmma && !spec.listed &&
+         spec.grouping == detail::Grouping::none;
+}
+
 int64_t all_rows(const Problem& problem) {
   return problem.m * (problem.grouping == Grouping::masked ? problem.batch : 1);
 }
@@ -164,6 +169,8 @@ const char* Partition::why_not(const Config& config) const {
   const Spec& spec = config.spec;
   if (spec.ragged(spec.users_a()) && (config.stream_k > 0 || spec.reduction == Reduction::launch))
     return "groups of rows take no stream_k, and no reduction=launch";
+  if (config.launches > 1 && !suits_several_launches(spec))
+    return "only the specialized pipeline, with no groups or list, takes several launches";
   if (slots == 0) return "the chip, or sms, has no room for a cluster of this size";
   if (config.sms > 0 && clusters > slots) return "reduction=cluster needs more SMs than sms allows";
   constexpr int64_t most = (int64_t{1} << 31) - 1;
@@ -179,6 +186,17 @@ const char* Partition::why_not(const Config& config) const {
     return "a tile can have at most 1000 parts";
   }
   return nullptr;
+}
+
+int64_t tiles_per_launch(const Config& config, const Partition& partition) {
+  if (!suits_several_launches(config.spec) || partition.clusters == 0) return partition.whole_tiles;
+  const int64_t waves = ceil_div(partition.whole_tiles, partition.clusters);
+  constexpr int64_t k_tiles_in_step = 1024;
+  const bool shares = std::min(partition.tiles_m, partition.tiles_n) > 1;
+  const int64_t paying = shares ? waves * partition.k_tiles / k_tiles_in_step : 1;
+  const int64_t launches =
+      config.launches > 0 ? config.launches : std::clamp<int64_t>(paying, 1, most_launches);
+  return ceil_div(waves, launches) * partition.clusters;
 }
 
 int best_band(const Spec& spec, const Partition& partition) {

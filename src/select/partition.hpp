@@ -59,6 +59,10 @@ struct Partition {
 /// The band that makes one die's wave of tiles about square, and so reads the least.
 int best_band(const detail::Spec& spec, const Partition& partition);
 
+/// How many of the whole tiles one launch takes. SMs run at slightly different clocks, and drift
+/// apart until L2 no longer keeps what they share. A new launch lines them up again.
+std::int64_t tiles_per_launch(const Config& config, const Partition& partition);
+
 /// How many workgroups of a kernel share an SM.
 int workgroups_per_sm(const detail::Spec& spec, const Chip& chip);
 

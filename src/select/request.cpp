@@ -92,6 +92,7 @@ void for_each_key(Request& request, Visit visit) {
   visit("stream_k", request.stream_k, Numbers{0, 1000});
   visit("store", request.store, Words{{"direct", "staged", "tma"}});
   visit("band", request.band, Numbers{1, 4096});
+  visit("launches", request.launches, Numbers{1, most_launches});
   visit("sms", request.sms, Numbers{1, 4096});
 }
 
@@ -156,6 +157,7 @@ Request outline_of(const Config& config) {
   const bool could_split = spec.reduction == detail::Reduction::workspace && config.stream_k == 0;
   if (config.split_k > 1 || could_split) request.split_k = config.split_k;
   if (config.stream_k > 0) request.stream_k = config.stream_k;
+  if (config.launches > 0) request.launches = config.launches;
   if (config.sms > 0) request.sms = config.sms;
   return request;
 }

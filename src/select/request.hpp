@@ -14,7 +14,7 @@ struct Request {
   std::optional<detail::Scheduler> scheduler;
   std::optional<std::array<int, 3>> tile, mma;
   std::optional<std::array<int, 2>> waves, cluster;
-  std::optional<int> stages, split_k, stream_k, band, sms;
+  std::optional<int> stages, split_k, stream_k, band, launches, sms;
   std::optional<bool> alternate, swap, preshuffle, decode_by_copy;
   std::optional<detail::Reduction> reduction;
   std::optional<detail::Store> store;

@@ -96,6 +96,7 @@ OperandCost::OperandCost(const Problem& problem, const Chip& chip, const Spec& s
     const std::int64_t pitch = lines.layout.row_stride * lines.element_bytes;
     const bool straddles = lines.rows > 1 && pitch > 128 && pitch % 16 == 0 && pitch % 128 != 0;
     straddling[static_cast<int>(side)] = straddles ? 1 + constants.straddling_extra : 1;
+    rows[static_cast<int>(side)] = real(operand.rows);
     if (!needs_copy(problem, spec, side)) continue;
     const double line = real(operand.columns) * operand.element_bytes +
                         real(problem.k) * bits_of(spec.stored(side)) / 8;
@@ -111,8 +112,10 @@ TileCost::TileCost(const Chip& chip, const Spec& spec, const OperandCost& operan
   for (const Side side : {Side::a, Side::b}) {
     const detail::TileLayout tile = operand_tile(spec, side);
     bytes[static_cast<int>(side)] = tile.bytes();
+    const double inside = std::min(operands.rows[static_cast<int>(side)] / tile.lines, 1.0);
+    const bool trimmed = trims_edge(spec, side) && spec.grouping == detail::Grouping::none;
     // TMA moves a line in a clock or two, however short it is.
-    moved += tile.bytes() * (by_wgmma(spec) ? 128.0 / tile.width() : 1) *
+    moved += tile.bytes() * (trimmed ? inside : 1) * (by_wgmma(spec) ? 128.0 / tile.width() : 1) *
              operands.straddling[static_cast<int>(side)];
   }
   load = moved / constants.sm_bytes_per_clock;

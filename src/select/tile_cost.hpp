@@ -18,6 +18,7 @@ inline bool by_wgmma(const detail::Spec& spec) {
 struct OperandCost {
   /// By side. A line of a tile costs more where the pitch leaves it across two cache lines.
   std::array<double, 2> straddling{};
+  std::array<double, 2> rows{};
   double copies_us = 0;
 
   OperandCost(const Problem& problem, const Chip& chip, const detail::Spec& spec,

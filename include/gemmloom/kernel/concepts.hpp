@@ -23,7 +23,7 @@ concept FetchingCursor = requires(T cursor) {
 template <class T>
 concept SignallingCursor = requires(T cursor, Shared tile, Mbarrier landed) {
   cursor.copy(tile, landed);
-  landed.arrive_expecting(T::bytes);
+  landed.arrive_expecting(cursor.expect(tile, landed));
 };
 
 /// Owns the layout of the sums: other parts know only their values and where each strip lies.

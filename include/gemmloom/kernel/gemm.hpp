@@ -109,8 +109,8 @@ class Parts {
   /// Fetches the tensor maps while the previous kernel ends. Call it from one lane.
   GEMMLOOM_INLINE void prefetch() const {
     if (params_.a.k == 0) return;  // an empty operand has no map
-    if constexpr (S.by_tma(Side::a)) prefetch_map(params_.a.map);
-    if constexpr (S.by_tma(Side::b)) prefetch_map(params_.b.map);
+    if constexpr (S.by_tma(Side::a)) Cursor<Side::a>::prefetch(params_.a);
+    if constexpr (S.by_tma(Side::b)) Cursor<Side::b>::prefetch(params_.b);
     if constexpr (S.fusion.gated) prefetch_map(params_.up_map);
     epilogue_.prefetch();
   }

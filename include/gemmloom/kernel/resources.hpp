@@ -7,6 +7,7 @@
 #include "gemmloom/kernel/epilogue/epilogue.hpp"
 #include "gemmloom/kernel/operand/dense.hpp"
 #include "gemmloom/kernel/operand/scales.hpp"
+#include "gemmloom/kernel/operand/tensor.hpp"
 #include "gemmloom/kernel/partitioner/cluster_sum.hpp"
 
 namespace gemmloom::detail {

@@ -133,6 +133,15 @@ void Copies::tensor_load(Shared to, const detail::TensorMap& map, detail::Tensor
   }
 }
 
+void Copies::tensor_skip(Shared to, u32 bytes, Shared barrier) {
+  const Lane& lane = lanes_.running();
+  const Ticket ticket = memory_.begin(lane.event);
+  const Bytes place = memory_.locate(to, bytes, chunk_bytes);
+  memory_.report(ticket, place, Use::write);
+  memory_.poison(place);
+  mbarriers_.count_copy(barrier, lane.rank, ticket, 0, [] {});
+}
+
 void Copies::land(const Box& box, Bytes to) {
   std::array<u32, widest_row_bytes / sizeof(u32)> words{};
   auto* line = reinterpret_cast<std::byte*>(words.data());

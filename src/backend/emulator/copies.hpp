@@ -25,6 +25,8 @@ class Copies {
 
   void tensor_load(Shared to, const detail::TensorMap& map, detail::TensorPoint corner,
                    Shared barrier, u32 ranks);
+  /// As a load that brings NaN, and counts no bytes.
+  void tensor_skip(Shared to, u32 bytes, Shared barrier);
   void tensor_store(const detail::TensorMap& map, detail::TensorPoint corner, Shared from);
   void tensor_store_commit() { own().stores.commit(); }
   void tensor_store_wait(int pending);

@@ -215,6 +215,10 @@ class Hooks final : public detail::hooks::Machine {
     perform<Operation::tensor_load>(
         site, [&](Cluster& c) { c.copies.tensor_load(to, map, corner, barrier, ranks); });
   }
+  void tensor_skip(Shared to, u32 bytes, Shared barrier, Site site) override {
+    perform<Operation::tensor_load>(site,
+                                    [&](Cluster& c) { c.copies.tensor_skip(to, bytes, barrier); });
+  }
   void tensor_store(const TensorMap& map, TensorPoint corner, Shared from, Site site) override {
     perform<Operation::tensor_store>(site,
                                      [&](Cluster& c) { c.copies.tensor_store(map, corner, from); });

@@ -96,6 +96,7 @@ class Machine {
   /// cp.async.bulk.tensor.3d. `ranks` is the multicast mask, or 0 for this workgroup alone.
   virtual void tensor_load(Shared to, const TensorMap&, TensorPoint, Shared barrier, u32 ranks,
                            Site) = 0;
+  virtual void tensor_skip(Shared to, u32 bytes, Shared barrier, Site) = 0;
   virtual void tensor_store(const TensorMap&, TensorPoint, Shared from, Site) = 0;
   virtual void tensor_store_commit(Site) = 0;
   virtual void tensor_store_wait(int pending, Site) = 0;  // cp.async.bulk.wait_group.read

@@ -13,6 +13,9 @@ void tensor_load(Shared to, const TensorMap& map, TensorPoint at, Mbarrier lande
                  bool /*read_once*/, Site site) {
   hooks::machine->tensor_load(to, map, at, landed.address(), Multicast ? ranks : 0, site);
 }
+inline void tensor_skip(Shared to, u32 bytes, Mbarrier landed, Site site) {
+  hooks::machine->tensor_skip(to, bytes, landed.address(), site);
+}
 inline void fence_async_proxy(Site site = Site::here()) { hooks::machine->fence_async_proxy(site); }
 inline void tensor_store(const TensorMap& map, TensorPoint at, Shared from,
                          Site site = Site::here()) {
@@ -60,6 +63,10 @@ GEMMLOOM_INLINE void tensor_load(Shared to, const TensorMap& map, TensorPoint at
                  : "memory");
   }
 }
+
+/// Says that these bytes of a stage may hold anything, since no result depends on them. The
+/// emulator fills them with NaN. It comes before the lane's arrival on `landed`.
+GEMMLOOM_INLINE void tensor_skip(Shared, u32 /*bytes*/, Mbarrier /*landed*/, Site) {}
 
 /// Every lane that wrote shared memory for TMA or wgmma to read calls this before the barrier.
 GEMMLOOM_INLINE void fence_async_proxy(Site = {}) {

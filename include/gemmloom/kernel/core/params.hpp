@@ -20,8 +20,10 @@ struct MatrixView {
 /// is gated, this is its gate half.
 struct OperandParams {
   TensorMap map;
+  TensorMap edge_map;  // its box is the last `edge_rows`, for tiles that pass the edge
   MatrixView view;
   int rows, k;
+  int edge_rows;   // 0 if none does
   bool read_once;  // so not worth keeping in L2
   i64 to_up;       // the bytes from a gate row to its up row
 };
@@ -66,13 +68,13 @@ struct FastDivisor {
   constexpr u32 remainder(u32 number) const { return number - quotient(number) * value; }
 };
 
-/// Tiles here are whole clusters' tiles. The first `whole_tiles` go round the clusters; the K
-/// tiles of the rest are dealt out evenly to `workers`.
+/// Tiles here are whole clusters' tiles. Those from `first_tile` up to `whole_tiles` go round the
+/// clusters; the K tiles of the rest are dealt out evenly to `workers`.
 struct PartitionParams {
   u32 tiles_m, tiles_n, k_tiles;
   FastDivisor per_group, per_band;  // tiles
   FastDivisor band, last_band;      // their heights
-  u32 whole_tiles;
+  u32 first_tile, whole_tiles;
   u32 dealt_k_tiles;
   u32 workers;
   u32 first_workgroup;  // of this product, in a list

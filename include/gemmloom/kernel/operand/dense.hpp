@@ -1,8 +1,7 @@
-// An operand's K tiles on their way to shared memory: by the lanes of a team, or by TMA.
+// An operand's K tiles on their way to shared memory, by the lanes of a team.
 #pragma once
 
 #include "gemmloom/kernel/arch/lanes.hpp"
-#include "gemmloom/kernel/arch/tma.hpp"
 #include "gemmloom/kernel/block/stage_layout.hpp"
 #include "gemmloom/kernel/operand/lookup.hpp"
 
@@ -55,7 +54,7 @@ class LaneCursor {
   struct Staged {
     Vector<u32> at[passes];
   };
-  static constexpr int bytes = 0;  // that it signals
+  static constexpr bool signals = false;
   /// The instructions of one copy().
   static constexpr int copies =
       ceil_div(layout.bytes(), S.tile_threads() * greater(async_copy_bytes(S.target), 1));
@@ -135,95 +134,6 @@ class LaneCursor {
 
   LineWindow<S, Of, passes, lines_per_pass> window_;
   u32 rank_;
-};
-
-/// Each workgroup that shares a tile loads an equal run of its lines, for all of them.
-constexpr int supplied_lines(const Spec& spec, Side side) {
-  return operand_tile(spec, side).lines / (turns_pairs(spec) ? 2 : spec.sharers(side));
-}
-/// A box lies within one of a gate's runs.
-constexpr int box_lines(const Spec& spec, Side side) {
-  const int lines = supplied_lines(spec, side);
-  return spec.gated(side) ? common_divisor(lines, gate_run(spec)) : lines;
-}
-
-constexpr const char* why_not_tensor_cursor(const Spec& spec, Side side) {
-  if (operand_tile(spec, side).lines % (8 * spec.sharers(side)) != 0) {
-    return "a shared tile must split into runs of a multiple of 8 lines";
-  }
-  return box_lines(spec, side) > 256 ? "TMA loads at most 256 lines at once" : nullptr;
-}
-
-/// Walks the K tiles of some work with TMA, from one lane.
-template <Spec S, Side Of>
-class TensorCursor {
-  static constexpr TileLayout layout = operand_tile(S, Of);
-  /// The side whose sharers this one has, when it is shared.
-  static constexpr Side like = turns_pairs(S) ? S.users_b() : Of;
-  static constexpr int slabs = layout.slabs();
-  static constexpr int width = layout.width();
-  static constexpr int slab_bytes = layout.slab_bytes();
-
- public:
-  /// What a workgroup receives for each K tile.
-  static constexpr int bytes = layout.bytes();
-
-  /// `up_map` is a gated side's second half.
-  GEMMLOOM_INLINE TensorCursor(const OperandParams& operand, const TensorMap* up_map,
-                               const Work& work, ClusterPlace place)
-      : operand_(operand),
-        up_map_(up_map),
-        first_line_((like == Side::a ? place.n : place.m) * supplied_lines(S, Of)),
-        row_(work.first_row(S, Of)),
-        k_(work.k_begin * S.stored_k(Of)),
-        group_(operand.view.batch_stride == 0 ? 0 : work.group),
-        shared_(turns_pairs(S) ? (Of == like) != work.turned : S.sharers(Of) > 1) {
-    GEMMLOOM_UNROLL
-    for (int sharer = 0; sharer < S.sharers(like); ++sharer) {
-      (like == Side::a ? place.n : place.m) = sharer;
-      ranks_ |= 1U << place.rank(S);
-    }
-  }
-
-  GEMMLOOM_INLINE void copy(Shared tile, Mbarrier landed, Site site = Site::here()) {
-    if (shared_) {
-      load_lines<true>(tile, first_line_, landed, site);
-    } else if constexpr (turns_pairs(S)) {
-      // Unrolled, each half's row would hold one of the producer's few registers.
-      GEMMLOOM_NO_UNROLL
-      for (int first = 0; first < layout.lines; first += supplied_lines(S, Of))
-        load_lines<false>(tile, first, landed, site);
-    } else {
-      load_lines<false>(tile, 0, landed, site);
-    }
-    k_ += S.stored_k(Of);
-  }
-
- private:
-  template <bool Multicast>
-  GEMMLOOM_INLINE void load_lines(Shared tile, int first, Mbarrier landed, Site site) const {
-    GEMMLOOM_UNROLL
-    for (int slab = 0; slab < slabs; ++slab) {
-      GEMMLOOM_UNROLL
-      for (int box = 0; box < supplied_lines(S, Of); box += box_lines(S, Of)) {
-        const HalfRow from = HalfRow::of(S, Of, first + box);
-        tensor_load<Multicast>(tile + (slab * slab_bytes + (first + box) * width),
-                               from.half == 0 ? operand_.map : *up_map_, corner(slab, from.row),
-                               landed, ranks_, operand_.read_once, site);
-      }
-    }
-  }
-  GEMMLOOM_INLINE TensorPoint corner(int slab, int line) const {
-    const int along = slab * width / bytes_of(S.stored(Of));
-    return S.major(Of) == Major::k ? TensorPoint{k_ + along, row_ + line, group_}
-                                   : TensorPoint{row_ + along, k_ + line, group_};
-  }
-
-  const OperandParams& operand_;
-  const TensorMap* up_map_;
-  int first_line_, row_, k_, group_;
-  bool shared_;
-  u32 ranks_ = 0;
 };
 
 }  // namespace gemmloom::detail

@@ -50,14 +50,17 @@ struct CursorPair {
   }
   /// Copies the sides that TMA loads, as one arrival that `landed` waits for.
   GEMMLOOM_INLINE void copy(Stage stage, Mbarrier landed, Site site = Site::here()) {
-    if constexpr (A::bytes + B::bytes > 0) landed.arrive_expecting(A::bytes + B::bytes, site);
-    if constexpr (A::bytes > 0) a.copy(stage.a, landed, site);
-    if constexpr (B::bytes > 0) b.copy(stage.b, landed, site);
+    int bytes = 0;
+    if constexpr (A::signals) bytes += a.expect(stage.a, landed, site);
+    if constexpr (B::signals) bytes += b.expect(stage.b, landed, site);
+    if constexpr (A::signals || B::signals) landed.arrive_expecting(bytes, site);
+    if constexpr (A::signals) a.copy(stage.a, landed, site);
+    if constexpr (B::signals) b.copy(stage.b, landed, site);
   }
   /// Copies the others, as an arrival from each loading lane.
   GEMMLOOM_INLINE void copy_by_lanes(Stage stage, Mbarrier landed, Site site = Site::here()) {
-    if constexpr (A::bytes == 0) a.copy(stage.a, site);
-    if constexpr (B::bytes == 0) b.copy(stage.b, site);
+    if constexpr (!A::signals) a.copy(stage.a, site);
+    if constexpr (!B::signals) b.copy(stage.b, site);
     landed.arrive_after_copies(site);
   }
 };

@@ -37,7 +37,7 @@ class Partitioner {
   GEMMLOOM_INLINE static u32 first_tile(const PartitionParams& params) {
     const u32 index = workgroup_index() / S.cluster_size();
     if constexpr (S.listed) return index - params.first_workgroup;
-    if constexpr (!is_cdna(S.target)) return index;
+    if constexpr (!is_cdna(S.target)) return params.first_tile + index;
     const u32 die = index % params.dies;
     return die * (clusters() / params.dies) + lesser(die, clusters() % params.dies) +
            index / params.dies;

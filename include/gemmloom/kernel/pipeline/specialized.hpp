@@ -4,6 +4,7 @@
 // gathered, folded or cut along K.
 #pragma once
 
+#include "gemmloom/kernel/arch/tma.hpp"
 #include "gemmloom/kernel/pipeline/common.hpp"
 #include "gemmloom/kernel/pipeline/specialized_registers.hpp"
 
