@@ -4,6 +4,7 @@
 #include <fmt/ostream.h>
 
 #include <CLI/CLI.hpp>
+#include <cmath>
 #include <fstream>
 #include <future>
 #include <map>
@@ -118,11 +119,20 @@ class Sweep {
     const std::vector<double> fine =
         settings_.long_ms == 0 ? rough : time(row, fixture, finals, {settings_.long_ms, 3}, true);
     const auto fastest = std::min_element(fine.begin(), fine.end() - 1);
+    shares_.push_back(*fastest / fine[0]);
     fmt::print("{:>22} choice {:.3f} best {:.3f} {}\n", cli::summary_of(problem),
                fine.back() / fine[0], fine.back() / *fastest,
                to_string(finals[fastest - fine.begin()]));
     std::fflush(stdout);
     file_.flush();
+  }
+
+  void summarise() const {
+    if (shares_.empty()) return;
+    double logs = 0;
+    for (const double share : shares_) logs += std::log(share);
+    fmt::print("The first candidate has {:.3f} of the best speed, and {:.3f} at worst.\n",
+               std::exp(logs / static_cast<double>(shares_.size())), std::ranges::min(shares_));
   }
 
  private:
@@ -168,6 +178,7 @@ class Sweep {
   const Settings& settings_;
   Device& device_ = open_device();
   std::ofstream file_;
+  std::vector<double> shares_;
 };
 
 void sweep(const Settings& settings) {
@@ -206,6 +217,7 @@ void sweep(const Settings& settings) {
     // With no GPU, the sweep only fills the kernel cache.
     if (!open_device().emulated()) sweep.measure(rows[row], configs[row]);
   }
+  sweep.summarise();
 }
 
 }  // namespace

@@ -5,6 +5,7 @@
 #include "cli/sheet.hpp"
 #include "select/candidates.hpp"
 #include "select/cost.hpp"
+#include "select/search.hpp"
 #include "support/products.hpp"
 
 namespace gemmloom::tests {
@@ -67,6 +68,8 @@ void expect_floors_hold(const Problem& problem, const Chip& chip, const Limits& 
 void expect_search_exact(const cli::Workload& gemm, const Chip& chip) {
   EXPECT_EQ(to_string(choose_config(gemm.problem, chip, "", gemm.limits)),
             to_string(rank_configs(gemm.problem, chip, "", gemm.limits).front().config));
+  EXPECT_EQ(to_string(search_specialized(gemm.problem, chip, gemm.limits).value()),
+            to_string(choose_config(gemm.problem, chip, "pipeline=specialized", gemm.limits)));
   expect_floors_hold(gemm.problem, chip, gemm.limits);
 }
 

@@ -51,7 +51,6 @@ class TensorCursor {
   GEMMLOOM_INLINE TensorCursor(const OperandParams& operand, const TensorMap* up_map,
                                const Work& work, ClusterPlace place)
       : operand_(operand),
-        map_(&operand.map),
         up_map_(up_map),
         first_line_((like == Side::a ? place.n : place.m) * supplied),
         row_(work.first_row(S, Of)),
@@ -68,10 +67,7 @@ class TensorCursor {
       for (int end = supplied; end <= layout.lines; end += supplied)
         short_boxes_ += row_ + end > operand.rows ? 1 : 0;
       // A box that lies wholly outside loads the edge too, so that each sharer supplies something.
-      if (row_ + first_line_ + supplied > operand.rows) {
-        map_ = &operand.edge_map;
-        row_ = operand.rows - operand.edge_rows - first_line_;
-      }
+      if (at_edge()) row_ = operand.rows - operand.edge_rows - first_line_;
     }
   }
 
@@ -105,6 +101,12 @@ class TensorCursor {
   }
 
  private:
+  GEMMLOOM_INLINE bool at_edge() const {
+    return trims && first_line_ + short_boxes_ * supplied >= layout.lines;
+  }
+  GEMMLOOM_INLINE const TensorMap& map() const {
+    return at_edge() ? operand_.edge_map : operand_.map;
+  }
   template <bool Multicast>
   GEMMLOOM_INLINE void load_lines(Shared tile, int first, Mbarrier landed, Site site) const {
     GEMMLOOM_UNROLL
@@ -113,7 +115,7 @@ class TensorCursor {
       for (int box = 0; box < supplied; box += box_lines(S, Of)) {
         const HalfRow from = HalfRow::of(S, Of, first + box);
         tensor_load<Multicast>(tile + (slab * slab_bytes + (first + box) * width),
-                               from.half == 0 ? *map_ : *up_map_, corner(slab, from.row), landed,
+                               from.half == 0 ? map() : *up_map_, corner(slab, from.row), landed,
                                ranks_, operand_.read_once, site);
       }
     }
@@ -126,7 +128,6 @@ class TensorCursor {
   }
 
   const OperandParams& operand_;
-  const TensorMap* map_;
   const TensorMap* up_map_;
   int first_line_, row_, k_, group_;
   int short_boxes_ = 0;  // of all the sharers'
