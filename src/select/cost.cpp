@@ -47,7 +47,7 @@ class Model {
                         (epilogue_clocks() + joining_clocks()) / chip_.clocks_per_us + launch_us(),
                     .l2_bytes = l2_bytes(),
                     .memory_us = memory,
-                    .starved_us = starved_us(memory, step)}) +
+                    .starved_us = starved_us(memory, step) + memory * idle_share() * c_.idle_weight}) +
            tile_.copies_us;
   }
 
@@ -182,7 +182,8 @@ class Model {
                                               : 3;
     const double bytes = real(spec_.tile_m * spec_.tile_n) * bytes_of(spec_.output) *
                          (1 + by_lanes * c_.lane_store_extra) *
-                         (spec_.stores_transposed() ? 1 + c_.transposed_store_extra : 1);
+                         (spec_.stores_transposed() ? 1 + c_.transposed_store_extra : 1) *
+                         (tile_.splits_sectors ? 1 + c_.split_sector_extra : 1);
     const double waiting = by_tma ? patches_per_wave(spec_) - spec_.store_buffers : 0;
     return c_.tile_clocks + patches_per_wave(spec_) * c_.patch_clocks +
            bytes / c_.store_bytes_per_clock *
@@ -227,6 +228,9 @@ class Model {
     return std::max(main_loop + epilogues * c_.alternating_exposure, (main_loop + epilogues) / 2);
   }
 
+  [[nodiscard]] double idle_share() const {
+    return std::max(1 - real(cut_.clusters * spec_.cluster_size()) / chip_.sms, 0.0);
+  }
   /// A last wave of few tiles cannot keep memory busy.
   [[nodiscard]] double starved_us(double memory_us, double step) const {
     if (cut_.whole_tiles <= cut_.slots || cut_.dealt_tiles > 0) return 0;
@@ -236,8 +240,8 @@ class Model {
   }
 
   [[nodiscard]] double l2_bytes() const {
-    const double per_step = tile_bytes(Side::a) * spec_.cluster_m * filled(Side::a) +
-                            tile_bytes(Side::b) * spec_.cluster_n * filled(Side::b);
+    const double per_step = tile_.l2_bytes[0] * spec_.cluster_m * filled(Side::a) +
+                            tile_.l2_bytes[1] * spec_.cluster_n * filled(Side::b);
     return real(cut_.tiles) * real(cut_.k_tiles) * per_step + output_bytes() +
            real(cut_.partial_bytes);
   }
@@ -327,7 +331,7 @@ class Model {
 
 // For the floors: no charge for what a choice that is still open may escape.
 constexpr CostConstants any_store{
-    .lane_store_extra = 0, .transposed_store_extra = 0, .unshared_sm_us = 0};
+    .lane_store_extra = 0, .transposed_store_extra = 0, .split_sector_extra = 0, .unshared_sm_us = 0};
 constexpr CostConstants any_split = [] {
   CostConstants constants = any_store;
   constants.worst_tile_weight = 0;

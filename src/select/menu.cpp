@@ -34,7 +34,7 @@ std::vector<int64_t> sample_rows() {
   for (int64_t m = 32; m <= 1 << 20;) {
     rows.push_back(m);
     const auto octave = static_cast<int64_t>(std::bit_floor(static_cast<std::uint64_t>(m)));
-    m += m < 8192 ? std::max<int64_t>(octave / 4, 16) : m < 32768 ? octave / 2 : 3 * m;
+    m += m < 4096 ? std::max<int64_t>(octave / 8, 16) : m < 16384 ? octave / 4 : m < 65536 ? m : 3 * m;
   }
   return rows;
 }
@@ -65,11 +65,11 @@ class Planner {
       : chip_(chip), limits_(limits) {
     std::vector<Config> winners;
     for (const int64_t m : sample_rows()) {
-      const Problem problem = weight.at(m);
-      const std::optional<Config> best = search_specialized(problem, chip, limits);
-      if (!best) continue;
-      samples_.push_back({problem, predict_us(problem, chip, *best, {problem, chip, *best})});
-      winners.push_back(*best);
+      samples_.push_back({weight.at(m)});
+      // Searching takes most of the time, and neighbours have much the same winners.
+      if (m / (m & -m) > 7) continue;
+      if (const auto best = search_specialized(samples_.back().problem, chip, limits))
+        winners.push_back(*best);
     }
     if (winners.empty()) return;
     room_ = most_kernels - helper_kernels(samples_.back().problem, winners);
@@ -79,6 +79,10 @@ class Planner {
       if (winner.spec.reduction != Reduction::none || limits.batch_invariant) continue;
       winner.spec.reduction = Reduction::workspace;
       nominate(kernel_of(winner));
+    }
+    for (Nominee& nominee : nominees_) {
+      for (std::size_t i = 0; i < samples_.size(); ++i)
+        nominee.regrets.push_back(regret(samples_[i], nominee.times[i]));
     }
   }
 
@@ -98,29 +102,31 @@ class Planner {
  private:
   struct Sample {
     Problem problem;
-    double best_us;
+    double best_us = std::numeric_limits<double>::infinity();
   };
   struct Nominee {
     Request kernel;
-    std::vector<double> regrets;  // at each sample
+    std::vector<double> times, regrets;  // at each sample
   };
   static constexpr double unserved = 1e6;
 
   /// One large loss counts for more than several small ones. Servers pad to powers of two.
   static double regret(const Sample& sample, double us) {
+    if (std::isinf(us)) return unserved;
     const double loss = std::log(us / sample.best_us);
     const bool padded_to = std::has_single_bit(static_cast<std::uint64_t>(sample.problem.m));
-    return (loss + 3 * loss * std::abs(loss)) * (padded_to ? 3 : 1);
+    return (loss + 5 * loss * loss) * (padded_to ? 4 : 1);
   }
 
   void nominate(const Request& kernel) {
     if (std::ranges::count(nominees_, kernel, &Nominee::kernel) > 0) return;
     Nominee nominee{kernel};
-    for (const Sample& sample : samples_) {
+    for (Sample& sample : samples_) {
       double least = std::numeric_limits<double>::infinity();
       for_each_launch(sample.problem, chip_, limits_, kernel,
                       [&](const Config& /*config*/, double us) { least = std::min(least, us); });
-      nominee.regrets.push_back(std::min(regret(sample, least), unserved));
+      nominee.times.push_back(least);
+      sample.best_us = std::min(sample.best_us, least);
     }
     nominees_.push_back(std::move(nominee));
   }

@@ -90,12 +90,14 @@ double feed_clocks(const Spec& spec, const CostConstants& c) {
 
 OperandCost::OperandCost(const Problem& problem, const Chip& chip, const Spec& spec,
                          const CostConstants& constants) {
+  const Matrix d = problem.matrix_d().by_lines();
+  d_pitch = d.rows > 1 ? d.layout.row_stride * d.element_bytes : 0;
   for (const Side side : {Side::a, Side::b}) {
     const Matrix operand = kernel_operand(problem, spec.swap, side);
     const Matrix lines = operand.by_lines();
     const std::int64_t pitch = lines.layout.row_stride * lines.element_bytes;
-    const bool straddles = lines.rows > 1 && pitch > 128 && pitch % 16 == 0 && pitch % 128 != 0;
-    straddling[static_cast<int>(side)] = straddles ? 1 + constants.straddling_extra : 1;
+    straddles[static_cast<int>(side)] =
+        lines.rows > 1 && pitch > 128 && pitch % 16 == 0 && pitch % 128 != 0;
     rows[static_cast<int>(side)] = real(operand.rows);
     if (!needs_copy(problem, spec, side)) continue;
     const double line = real(operand.columns) * operand.element_bytes +
@@ -111,13 +113,18 @@ TileCost::TileCost(const Chip& chip, const Spec& spec, const OperandCost& operan
   double moved = 0;
   for (const Side side : {Side::a, Side::b}) {
     const detail::TileLayout tile = operand_tile(spec, side);
-    bytes[static_cast<int>(side)] = tile.bytes();
-    const double inside = std::min(operands.rows[static_cast<int>(side)] / tile.lines, 1.0);
+    const auto at = static_cast<std::size_t>(side);
+    const double straddles = operands.straddles[at] ? 1 : 0;
+    bytes[at] = tile.bytes();
+    l2_bytes[at] = bytes[at] * (1 + straddles * constants.straddling_l2_extra);
     const bool trimmed = trims_edge(spec, side) && spec.grouping == detail::Grouping::none;
+    const double inside = trimmed ? std::min(operands.rows[at] / tile.lines, 1.0) : 1;
     // TMA moves a line in a clock or two, however short it is.
-    moved += tile.bytes() * (trimmed ? inside : 1) * (by_wgmma(spec) ? 128.0 / tile.width() : 1) *
-             operands.straddling[static_cast<int>(side)];
+    moved += bytes[at] * inside * (by_wgmma(spec) ? 128.0 / tile.width() : 1) *
+             (1 + straddles * constants.straddling_extra);
   }
+  const int line = spec.stores_transposed() ? spec.tile_m : spec.tile_n;
+  splits_sectors = operands.d_pitch % 32 != 0 || line * bytes_of(spec.output) % 32 != 0;
   load = moved / constants.sm_bytes_per_clock;
   shared = shared_clocks(spec, bytes[0], bytes[1], constants);
   if (!by_wgmma(spec)) return;

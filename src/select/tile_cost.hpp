@@ -17,8 +17,9 @@ inline bool by_wgmma(const detail::Spec& spec) {
 /// The same for all the tilings of one pipeline and swap.
 struct OperandCost {
   /// By side. A line of a tile costs more where the pitch leaves it across two cache lines.
-  std::array<double, 2> straddling{};
+  std::array<bool, 2> straddles{};
   std::array<double, 2> rows{};
+  std::int64_t d_pitch = 0;  // in bytes
   double copies_us = 0;
 
   OperandCost(const Problem& problem, const Chip& chip, const detail::Spec& spec,
@@ -28,8 +29,9 @@ struct OperandCost {
 /// A tiling's costs.
 struct TileCost {
   double copies_us = 0;  // before the GEMM
+  bool splits_sectors = false;  // of D
   // The rest are of one K tile in one SM, and times are in clocks.
-  std::array<double, 2> bytes{};  // by side
+  std::array<double, 2> bytes{}, l2_bytes{};  // by side
   double math = 0;
   double shared = 0;  // reading and writing shared memory
   double lanes = 0;   // decoding and promoting
