@@ -42,12 +42,13 @@ class Model {
   [[nodiscard]] double total_us() const {
     const double step = step_clocks();
     const double memory = memory_us(read_bytes());
-    return time_of({.path_clocks = path_clocks(step),
-                    .fixed_us =
-                        (epilogue_clocks() + joining_clocks()) / chip_.clocks_per_us + launch_us(),
-                    .l2_bytes = l2_bytes(),
-                    .memory_us = memory,
-                    .starved_us = starved_us(memory, step) + memory * idle_share() * c_.idle_weight}) +
+    return time_of(
+               {.path_clocks = path_clocks(step),
+                .fixed_us =
+                    (epilogue_clocks() + joining_clocks()) / chip_.clocks_per_us + launch_us(),
+                .l2_bytes = l2_bytes(),
+                .memory_us = memory,
+                .starved_us = starved_us(memory, step) + memory * idle_share() * c_.idle_weight}) +
            tile_.copies_us;
   }
 
@@ -330,8 +331,10 @@ class Model {
 };
 
 // For the floors: no charge for what a choice that is still open may escape.
-constexpr CostConstants any_store{
-    .lane_store_extra = 0, .transposed_store_extra = 0, .split_sector_extra = 0, .unshared_sm_us = 0};
+constexpr CostConstants any_store{.lane_store_extra = 0,
+                                  .transposed_store_extra = 0,
+                                  .split_sector_extra = 0,
+                                  .unshared_sm_us = 0};
 constexpr CostConstants any_split = [] {
   CostConstants constants = any_store;
   constants.worst_tile_weight = 0;

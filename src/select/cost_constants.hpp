@@ -9,7 +9,7 @@ struct CostConstants {
   double shared_write_weight = 0.04;  // of a byte that TMA writes, against one that wgmma reads
   double sm_bytes_per_clock = 108;    // from L2
   double straddling_extra = 0.367;
-  double step_clocks = 112;          // of barriers and issue
+  double step_clocks = 112;           // of barriers and issue
   double team_clocks = 21.4;          // that a lone warpgroup has no other to hide
   double outside_line_clocks = 4.67;  // TMA is slower to fill a line with zeros than to load it
   double outside_latency_weight = 2.01;
@@ -40,7 +40,7 @@ struct CostConstants {
   double streaming_exposure = 0.662;  // of the fixed costs, to work that memory bounds
   // At the power cap, time is partly energy.
   double energy_share = 0.278;
-  double math_energy = 1.26;     // against the tensor cores' time at full clock
+  double math_energy = 1.26;      // against the tensor cores' time at full clock
   double padding_energy = 0.214;  // of multiplying zeros, against real data
   double shared_energy = 0.221;
   double fill_energy = 0.0184;
@@ -53,7 +53,7 @@ struct CostConstants {
   double store_bytes_per_clock = 17.1;
   double lane_store_extra = 0.00683;  // where lanes store, and not TMA
   double transposed_store_extra = 0.387;
-  double split_sector_extra = 0.535;  // where lines of D start in the middle of 32 bytes
+  double split_sector_extra = 0.535;    // where lines of D start in the middle of 32 bytes
   double alternating_exposure = 0.198;  // of the epilogue that the other team does not hide
   // Joining parts.
   double cluster_sum_clocks = 152;
@@ -70,7 +70,7 @@ struct CostConstants {
   double unshared_sm_us = 0.255;  // if the next kernel cannot start beside this one
   double cluster_launch_us = 0.0418;
   // Where stores are deferred. `fit --from deferred_latency` fits only the constants from here on.
-  double deferred_latency = 0.62;  // of load_latency: loads wait behind no burst
+  double deferred_latency = 0.62;    // of load_latency: loads wait behind no burst
   double deferred_exposure = 0.552;  // of the time to send a tile
   // Decoding and promoting, for one warpgroup that waits for its own multiplies.
   double piece_clocks = 18.9;

@@ -34,7 +34,10 @@ std::vector<int64_t> sample_rows() {
   for (int64_t m = 32; m <= 1 << 20;) {
     rows.push_back(m);
     const auto octave = static_cast<int64_t>(std::bit_floor(static_cast<std::uint64_t>(m)));
-    m += m < 4096 ? std::max<int64_t>(octave / 8, 16) : m < 16384 ? octave / 4 : m < 65536 ? m : 3 * m;
+    m += m < 4096    ? std::max<int64_t>(octave / 8, 16)
+         : m < 16384 ? octave / 4
+         : m < 65536 ? m
+                     : 3 * m;
   }
   return rows;
 }

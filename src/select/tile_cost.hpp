@@ -28,7 +28,7 @@ struct OperandCost {
 
 /// A tiling's costs.
 struct TileCost {
-  double copies_us = 0;  // before the GEMM
+  double copies_us = 0;         // before the GEMM
   bool splits_sectors = false;  // of D
   // The rest are of one K tile in one SM, and times are in clocks.
   std::array<double, 2> bytes{}, l2_bytes{};  // by side

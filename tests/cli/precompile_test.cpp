@@ -165,14 +165,14 @@ TEST_F(Record, AWidenedRowNeedsTheKernelsThatTheProgramWouldAtEachM) {
 
 TEST_F(Precompile, LeavesNothingToCompileAtAnyMOfTheRange) {
   const ScopedVariable cache("GEMMLOOM_CACHE_DIR", path_of("cache"));
-  write("s.csv", "m,n,k\n2,16,40\n");
+  write("s.csv", "m,n,k\n2,200,40\n");
   EXPECT_EQ(document("precompile s.csv -m 1..20 --emulate --dry-run").at("compiled"), 0);
   const nlohmann::json report = document("precompile s.csv -m 1..20 --emulate");
   EXPECT_GT(report.at("kernels"), 1);
   EXPECT_EQ(report.at("compiled"), report.at("kernels"));
 
   std::string every = "m,n,k\n";
-  for (int m = 1; m <= 20; ++m) every += fmt::format("{},16,40\n", m);
+  for (int m = 1; m <= 20; ++m) every += fmt::format("{},200,40\n", m);
   write("every.csv", every);
   const ScopedVariable log("GEMMLOOM_LOG", "1");
   const Reply reply = gemmloom("bench every.csv --emulate");

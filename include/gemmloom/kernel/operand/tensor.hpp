@@ -109,15 +109,26 @@ class TensorCursor {
   }
   template <bool Multicast>
   GEMMLOOM_INLINE void load_lines(Shared tile, int first, Mbarrier landed, Site site) const {
-    GEMMLOOM_UNROLL
-    for (int slab = 0; slab < slabs; ++slab) {
+    if constexpr (S.major(Of) == Major::k) {
       GEMMLOOM_UNROLL
-      for (int box = 0; box < supplied; box += box_lines(S, Of)) {
-        const HalfRow from = HalfRow::of(S, Of, first + box);
-        tensor_load<Multicast>(tile + (slab * slab_bytes + (first + box) * width),
-                               from.half == 0 ? map() : *up_map_, corner(slab, from.row), landed,
-                               ranks_, operand_.read_once, site);
-      }
+      for (int slab = 0; slab < slabs; ++slab)
+        load_slab<Multicast>(tile, slab, first, landed, site);
+    } else {
+      // Unrolled, each slab's corner would hold a register too.
+      GEMMLOOM_NO_UNROLL
+      for (int slab = 0; slab < slabs; ++slab)
+        load_slab<Multicast>(tile, slab, first, landed, site);
+    }
+  }
+  template <bool Multicast>
+  GEMMLOOM_INLINE void load_slab(Shared tile, int slab, int first, Mbarrier landed,
+                                 Site site) const {
+    GEMMLOOM_UNROLL
+    for (int box = 0; box < supplied; box += box_lines(S, Of)) {
+      const HalfRow from = HalfRow::of(S, Of, first + box);
+      tensor_load<Multicast>(tile + (slab * slab_bytes + (first + box) * width),
+                             from.half == 0 ? map() : *up_map_, corner(slab, from.row), landed,
+                             ranks_, operand_.read_once, site);
     }
   }
   GEMMLOOM_INLINE TensorPoint corner(int slab, int line) const {

@@ -75,7 +75,10 @@ constexpr const char* why_not_register_split(const Spec& spec) {
                                               : 208;
   if (spec.sums_per_lane() > (spec.has_addends() ? 176 : 208) || group_block_registers(spec) > room)
     return "the tile's sums do not fit in registers";
-  if (!spec.all_by_tma() && spare_loading_registers(spec) < 0)
+  // ptxas was seen to spill with both kinds of cursor, a split, and the fewest registers.
+  const bool cramped = register_split(spec).producer == 24 &&
+                       spec.reduction == Reduction::workspace && spec.a_major != spec.b_major;
+  if (cramped || (!spec.all_by_tma() && spare_loading_registers(spec) < 0))
     return "the addresses of the tile's lines do not fit in registers";
   return scale_depth(spec) < 1 ? "the tile's scales do not fit in registers" : nullptr;
 }
