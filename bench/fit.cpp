@@ -34,11 +34,16 @@ struct Sample {
 struct Contest {
   Problem problem;
   Chip chip;
+  double turn_ms;
   std::vector<Sample> samples;
 
+  /// The power controller lags, so in short turns all run at one clock, whatever energy each takes.
+  [[nodiscard]] bool shows_energy() const { return turn_ms >= 20; }
+
   [[nodiscard]] double predict(const Sample& sample, const Values& values) const {
-    return predict_us(problem, chip, sample.config, sample.partition,
-                      std::bit_cast<CostConstants>(values));
+    auto constants = std::bit_cast<CostConstants>(values);
+    if (!shows_energy()) constants.energy_share = 0;
+    return predict_us(problem, chip, sample.config, sample.partition, constants);
   }
   [[nodiscard]] const Sample& fastest() const {
     return *std::ranges::min_element(samples, {}, &Sample::us);
@@ -66,7 +71,8 @@ void read_contests(const std::string& path, std::map<std::string, Contest>& cont
     const std::string key = fmt::format("{} {} {} {} {}", row["chip"], cli::summary_of(problem),
                                         row["layout"], row["turn_ms"], path);
     const Config config = choose_config(problem, chip, row["config"]);
-    contests.try_emplace(key, Contest{problem, chip, {}})
+    contests
+        .try_emplace(key, Contest{problem, chip, cli::parse_number(row["turn_ms"], "turn_ms"), {}})
         .first->second.samples.push_back(
             {config, {problem, chip, config}, cli::parse_number(row["us"], "us")});
   }
@@ -90,12 +96,12 @@ std::vector<double> residuals(const std::map<std::string, Contest>& contests,
       weights += errors.back().second;
     }
     for (const auto& [error, weight] : errors) {
-      const double own = error - 0.75 * sum / weights;
+      const double own = error - 0.85 * sum / weights;
       all.push_back(own * (own < 0 ? std::sqrt(weight) : weight));  // false hope costs most
     }
   }
   const auto start = std::bit_cast<Values>(CostConstants{});
-  for (std::size_t i = 0; i < count; ++i) all.push_back(0.04 * std::log(values[i] / start[i]));
+  for (std::size_t i = 0; i < count; ++i) all.push_back(0.1 * std::log(values[i] / start[i]));
   return all;
 }
 

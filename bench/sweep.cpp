@@ -37,7 +37,7 @@ struct Settings {
   std::vector<std::string> variations;
   std::size_t top = 40, finalists = 2;
   double short_ms = 1, long_ms = 4;
-  int short_rounds = 2;
+  int short_rounds = 2, long_rounds = 3;
 };
 
 /// The selector's choice is first. Then the best predicted of each family comes before any family's
@@ -117,7 +117,9 @@ class Sweep {
     }
     if (settings_.long_ms == 0) finals = configs;
     const std::vector<double> fine =
-        settings_.long_ms == 0 ? rough : time(row, fixture, finals, {settings_.long_ms, 3}, true);
+        settings_.long_ms == 0
+            ? rough
+            : time(row, fixture, finals, {settings_.long_ms, settings_.long_rounds}, true);
     const auto fastest = std::min_element(fine.begin(), fine.end() - 1);
     shares_.push_back(*fastest / fine[0]);
     fmt::print("{:>22} choice {:.3f} best {:.3f} {}\n", cli::summary_of(problem),
@@ -235,6 +237,7 @@ int main(int argc, char** argv) try {
   app.add_option("--short-ms", settings.short_ms);
   app.add_option("--short-rounds", settings.short_rounds)->check(CLI::PositiveNumber);
   app.add_option("--long-ms", settings.long_ms, "0 for no long turns");
+  app.add_option("--long-rounds", settings.long_rounds)->check(CLI::PositiveNumber);
   CLI11_PARSE(app, argc, argv);
   sweep(settings);
   return 0;

@@ -135,6 +135,11 @@ std::string Explanation::text(std::size_t top, bool every_rejection) const {
   }
   text += '\n' + aligned(table);
   if (top < ranked_.size()) text += fmt::format("and {} more: see --all\n", ranked_.size() - top);
+  const auto outsider = std::ranges::find(ranked_, Standing::off_menu, &Candidate::standing);
+  if (outsider != ranked_.end() && outsider->predicted_us < choice().predicted_us) {
+    text += fmt::format("off this weight's menu, the best would take {:.2f} us: {}\n",
+                        outsider->predicted_us, to_string(outsider->config));
+  }
   const std::vector<Rejection> rejected = rejections();
   if (rejected.empty()) return text;
   return text + '\n' + aligned(every_rejection ? one_by_one(rejected) : by_reason(rejected));

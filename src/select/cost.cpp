@@ -100,14 +100,17 @@ class Model {
         per_sm * (tile_.shared * c_.shared_energy + tile_.lanes * c_.lane_energy) +
         l2_us * c_.l2_energy +
         per_sm * (tile_bytes(Side::a) + tile_bytes(Side::b)) / 128 * c_.fill_energy +
-        burden.memory_us * c_.memory_energy;
+        burden.memory_us * c_.memory_energy +
+        output_bytes() * store_weight() / c_.store_bytes_per_clock / chip_.sms /
+            chip_.clocks_per_us * c_.store_energy;
 
     const double path_us =
         slowest({burden.path_clocks / chip_.clocks_per_us, l2_us}) + burden.fixed_us;
     // Idle time buys a higher clock, but at a higher voltage: it is won back only in part.
     const double capped_us = path_us * std::pow(energy_us / path_us, c_.energy_share);
-    const double streaming_us = burden.memory_us + burden.starved_us +
-                                burden.fixed_us * c_.streaming_exposure + c_.streaming_us;
+    const double streaming_us = burden.memory_us * (1 + tile_.rows / 128 * c_.scatter_weight) +
+                                burden.starved_us + burden.fixed_us * c_.streaming_exposure +
+                                c_.streaming_us;
     return slowest({std::max(path_us, capped_us), streaming_us});
   }
 
@@ -174,6 +177,10 @@ class Model {
                      c_.lane_latency / ahead / company}));
   }
 
+  [[nodiscard]] double store_weight() const {
+    return (spec_.stores_transposed() ? 1 + c_.transposed_store_extra : 1) *
+           (tile_.splits_sectors ? 1 + c_.split_sector_extra : 1);
+  }
   /// `followed` says that the workgroup takes another tile.
   [[nodiscard]] double epilogue_clocks(bool followed = false) const {
     const bool by_tma = spec_.store == detail::Store::tma;
@@ -182,9 +189,7 @@ class Model {
                             : spec_.d_vectors ? 1
                                               : 3;
     const double bytes = real(spec_.tile_m * spec_.tile_n) * bytes_of(spec_.output) *
-                         (1 + by_lanes * c_.lane_store_extra) *
-                         (spec_.stores_transposed() ? 1 + c_.transposed_store_extra : 1) *
-                         (tile_.splits_sectors ? 1 + c_.split_sector_extra : 1);
+                         (1 + by_lanes * c_.lane_store_extra) * store_weight();
     const double waiting = by_tma ? patches_per_wave(spec_) - spec_.store_buffers : 0;
     return c_.tile_clocks + patches_per_wave(spec_) * c_.patch_clocks +
            bytes / c_.store_bytes_per_clock *
@@ -306,7 +311,8 @@ class Model {
   }
 
   [[nodiscard]] double launch_us() const {
-    double us = start_us() + (spec_.cluster_size() - 1) * c_.cluster_launch_us;
+    double us = start_us() + (spec_.cluster_size() - 1) * c_.cluster_launch_us +
+                spec_.stages * c_.stage_setup_us;
     // The floors charge nothing for this, and so skip planning shared memory.
     if (c_.unshared_sm_us > 0 && !shares_sm()) us += c_.unshared_sm_us;
     if (spec_.reduction == Reduction::launch) {
@@ -334,6 +340,7 @@ class Model {
 constexpr CostConstants any_store{.lane_store_extra = 0,
                                   .transposed_store_extra = 0,
                                   .split_sector_extra = 0,
+                                  .stage_setup_us = 0,
                                   .unshared_sm_us = 0};
 constexpr CostConstants any_split = [] {
   CostConstants constants = any_store;

@@ -7,7 +7,7 @@
 
 namespace gemmloom {
 
-/// For one weight, with the kernels that copy, sum or quantise.
+/// For one weight, with the kernels that probe, copy, sum or quantise.
 constexpr int most_kernels = 16;
 
 /// Each way to run the product with a kernel of its weight's menu. Empty if it has no weight, or

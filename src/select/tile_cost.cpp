@@ -119,6 +119,7 @@ TileCost::TileCost(const Chip& chip, const Spec& spec, const OperandCost& operan
     l2_bytes[at] = bytes[at] * (1 + straddles * constants.straddling_l2_extra);
     const bool trimmed = trims_edge(spec, side) && spec.grouping == detail::Grouping::none;
     const double inside = trimmed ? std::min(operands.rows[at] / tile.lines, 1.0) : 1;
+    rows += spec.tile_rows(side) * inside;
     // TMA moves a line in a clock or two, however short it is.
     moved += bytes[at] * inside * (by_wgmma(spec) ? 128.0 / tile.width() : 1) *
              (1 + straddles * constants.straddling_extra);

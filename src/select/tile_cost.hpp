@@ -32,6 +32,7 @@ struct TileCost {
   bool splits_sectors = false;  // of D
   // The rest are of one K tile in one SM, and times are in clocks.
   std::array<double, 2> bytes{}, l2_bytes{};  // by side
+  double rows = 0;                            // of both sides, that are loaded
   double math = 0;
   double shared = 0;  // reading and writing shared memory
   double lanes = 0;   // decoding and promoting

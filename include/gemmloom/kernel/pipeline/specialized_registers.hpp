@@ -73,11 +73,12 @@ constexpr const char* why_not_register_split(const Spec& spec) {
   const int room = consumer_groups(spec) == 3 ? (spec.promotes ? 128 : 96)
                    : loading_waves(spec) > 0  ? 192
                                               : 208;
-  if (spec.sums_per_lane() > (spec.has_addends() ? 176 : 208) || group_block_registers(spec) > room)
+  const int most_sums = spec.reads_c && spec.has_residual ? 128 : spec.has_addends() ? 176 : 208;
+  if (spec.sums_per_lane() > most_sums || group_block_registers(spec) > room)
     return "the tile's sums do not fit in registers";
-  // ptxas was seen to spill with both kinds of cursor, a split, and the fewest registers.
-  const bool cramped = register_split(spec).producer == 24 &&
-                       spec.reduction == Reduction::workspace && spec.a_major != spec.b_major;
+  // The widest tiles leave the producer too few to follow a dealt run of K as well.
+  const bool cramped =
+      register_split(spec).producer == 24 && spec.reduction == Reduction::workspace;
   if (cramped || (!spec.all_by_tma() && spare_loading_registers(spec) < 0))
     return "the addresses of the tile's lines do not fit in registers";
   return scale_depth(spec) < 1 ? "the tile's scales do not fit in registers" : nullptr;
