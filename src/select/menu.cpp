@@ -80,6 +80,7 @@ class Planner {
       nominate(kernel_of(winner));
       // A kernel that can split K also runs unsplit, and so suits more values of M.
       if (winner.spec.reduction != Reduction::none || limits.batch_invariant) continue;
+      if (winner.spec.promotes) continue;  // these have no registers to spare
       winner.spec.reduction = Reduction::workspace;
       nominate(kernel_of(winner));
     }

@@ -28,6 +28,14 @@ class Explain : public CommandLine {
   }
 };
 
+TEST_F(Explain, NamesTheBestThatTheMenuLeftOut) {
+  std::string texts;
+  for (const int m : {300, 700, 1100, 1500})
+    texts += gemmloom(fmt::format("explain --chip h100 -n 3200 -k 2048 --top 60 -m {}", m)).out;
+  EXPECT_THAT(texts, HasSubstr("not on this weight's menu"));
+  EXPECT_THAT(texts, HasSubstr("off this weight's menu, the best would take"));
+}
+
 TEST_F(Explain, TheSizeDecidesTheInstruction) {
   const std::vector<std::tuple<std::string, int, std::string, std::string>> cases = {
       {"-m 8192 -n 8192 -k 8192", 5461, "large", "16x16x32"},

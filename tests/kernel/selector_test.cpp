@@ -41,9 +41,12 @@ TEST(Selector, RefusesNoShapeOnAnyChip) {
   }
 }
 
-TEST(Selector, SwapsForFewRowsAndSplitsADeepK) {
+TEST(Selector, FillsTheChipWithFewRowsOrADeepK) {
   const Chip chip = find_chip("h100");
-  EXPECT_TRUE(choose_config(problem_of(8, 8192, 8192), chip).spec.swap);
+  const Problem thin = problem_of(8, 8192, 8192);
+  const Config config = choose_config(thin, chip);
+  EXPECT_LE(config.spec.tile_rows(config.spec.users_a()), 64);
+  EXPECT_GE(Partition(thin, chip, config).clusters * config.spec.cluster_size(), 120);
   EXPECT_GT(choose_config(problem_of(128, 128, 131072), chip).split_k, 8);
 }
 

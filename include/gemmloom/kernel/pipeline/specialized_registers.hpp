@@ -76,10 +76,12 @@ constexpr const char* why_not_register_split(const Spec& spec) {
   const int most_sums = spec.reads_c && spec.has_residual ? 128 : spec.has_addends() ? 176 : 208;
   if (spec.sums_per_lane() > most_sums || group_block_registers(spec) > room)
     return "the tile's sums do not fit in registers";
-  // The widest tiles leave the producer too few to follow a dealt run of K as well.
-  const bool cramped =
-      register_split(spec).producer == 24 && spec.reduction == Reduction::workspace;
-  if (cramped || (!spec.all_by_tma() && spare_loading_registers(spec) < 0))
+  // The largest tiles leave too few to follow a dealt run of K as well.
+  const bool full = register_split(spec).producer == 24 ||
+                    (spec.promotes && spec.stages_scales() && spec.sums_per_lane() >= 128);
+  if (full && spec.reduction == Reduction::workspace)
+    return "this tile leaves no registers for reduction=workspace";
+  if (!spec.all_by_tma() && spare_loading_registers(spec) < 0)
     return "the addresses of the tile's lines do not fit in registers";
   return scale_depth(spec) < 1 ? "the tile's scales do not fit in registers" : nullptr;
 }
