@@ -100,13 +100,16 @@ class Enumerator {
     }
     propose(asked == Reduction::workspace ? asked : Reduction::none, 1, 0);
     if (unsplit.last_wave == 0 || unsplit.last_wave == unsplit.slots) return;
+    // With reduction=workspace these ran a quarter slower on an H100, even unsplit.
+    const Spec& spec = whole.spec;
+    const bool deals_slowly = spec.promotes && spec.stages_scales() && spec.waves() == 12;
 
     constexpr int64_t least_k_tiles = 2;
     const int64_t deepest = unsplit.k_tiles / least_k_tiles;
     const int64_t filling = std::min({unsplit.slots / unsplit.last_wave, deepest, int64_t{1000}});
     if (!request.split_k && filling > 1) {
-      if (filling <= 16) propose(Reduction::workspace, filling, 0);
-      if (filling > 3 && unsplit.tiles > unsplit.slots)
+      if (filling <= 16 && !deals_slowly) propose(Reduction::workspace, filling, 0);
+      if (filling > 3 && unsplit.tiles > unsplit.slots && !deals_slowly)
         propose(Reduction::workspace, std::min<int64_t>(filling / 2, 4), 0);
       if (unsplit.tiles < unsplit.slots) {
         if (filling > 2) propose(Reduction::launch, filling, 0);
@@ -117,7 +120,7 @@ class Enumerator {
         }
       }
     }
-    if (!request.stream_k && deepest >= 4 && unsplit.tiles * 8 > unsplit.slots) {
+    if (!request.stream_k && !deals_slowly && deepest >= 4 && unsplit.tiles * 8 > unsplit.slots) {
       if (unsplit.last_wave * 8 > unsplit.slots) propose(Reduction::workspace, 1, 1);
       if (unsplit.tiles > unsplit.slots) propose(Reduction::workspace, 1, 2);
     }

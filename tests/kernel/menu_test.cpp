@@ -71,6 +71,16 @@ TEST(Menu, EachLaunchIsWhatItsTextAsksFor) {
   }
 }
 
+TEST(Menu, TwelveWavesWithBlockScalesDoNotSplitInTheWorkspace) {
+  const Problem problem = plain(
+      4096, 2112, 7168, {{"dtype", "fp8_e4m3"}, {"a_block", "1x128"}, {"b_block", "128x128"}});
+  for (const Candidate& candidate : rank_configs(problem, find_chip("h100"))) {
+    const detail::Spec& spec = candidate.config.spec;
+    ASSERT_FALSE(spec.waves() == 12 && spec.reduction == detail::Reduction::workspace)
+        << to_string(candidate.config);
+  }
+}
+
 TEST(Menu, SizesThatCreepMakeFewWeights) {
   std::set<Weight> weights;
   for (std::int64_t size = 4096; size < 8192; size += 8)
