@@ -1,6 +1,7 @@
 // One weight needs few kernels, and loses little for it.
 #include "select/menu.hpp"
 
+#include <algorithm>
 #include <cmath>
 #include <set>
 
