@@ -17,6 +17,11 @@ using detail::Store;
 using std::int64_t;
 using Pair = std::array<int, 2>;
 
+/// With reduction=workspace, such a kernel ran a quarter slower on an H100, even unsplit.
+bool deals_slowly(const Spec& spec) {
+  return spec.promotes && spec.stages_scales() && spec.waves() == 12;
+}
+
 /// Fixes the remaining fields one step at a time; each step calls the next for each choice.
 class Enumerator {
  public:
@@ -67,8 +72,11 @@ class Enumerator {
       return;
     }
     const Partition unsplit(problem, chip, whole, TileCount::expected);
+    const Reduction asked = request.reduction.value_or(Reduction::none);
+    const bool unasked = asked == Reduction::none && split_k == 1 && stream_k == 0;
     const auto propose = [&](Reduction reduction, int64_t parts, int streamed) {
       if (request.reduction.value_or(reduction) != reduction) return;
+      if (unasked && reduction == Reduction::workspace && deals_slowly(whole.spec)) return;
       Config config = whole;
       config.spec.reduction = reduction;
       config.split_k = static_cast<int>(parts);
@@ -81,7 +89,6 @@ class Enumerator {
         propose(reduction, parts, 0);
       }
     };
-    const Reduction asked = request.reduction.value_or(Reduction::none);
     if (split_k > 1) {
       refused(whole, request.reduction == Reduction::none ? "split_k needs a reduction" : nullptr);
       return propose_split(split_k);
@@ -100,16 +107,13 @@ class Enumerator {
     }
     propose(asked == Reduction::workspace ? asked : Reduction::none, 1, 0);
     if (unsplit.last_wave == 0 || unsplit.last_wave == unsplit.slots) return;
-    // With reduction=workspace these ran a quarter slower on an H100, even unsplit.
-    const Spec& spec = whole.spec;
-    const bool deals_slowly = spec.promotes && spec.stages_scales() && spec.waves() == 12;
 
     constexpr int64_t least_k_tiles = 2;
     const int64_t deepest = unsplit.k_tiles / least_k_tiles;
     const int64_t filling = std::min({unsplit.slots / unsplit.last_wave, deepest, int64_t{1000}});
     if (!request.split_k && filling > 1) {
-      if (filling <= 16 && !deals_slowly) propose(Reduction::workspace, filling, 0);
-      if (filling > 3 && unsplit.tiles > unsplit.slots && !deals_slowly)
+      if (filling <= 16) propose(Reduction::workspace, filling, 0);
+      if (filling > 3 && unsplit.tiles > unsplit.slots)
         propose(Reduction::workspace, std::min<int64_t>(filling / 2, 4), 0);
       if (unsplit.tiles < unsplit.slots) {
         if (filling > 2) propose(Reduction::launch, filling, 0);
@@ -120,7 +124,7 @@ class Enumerator {
         }
       }
     }
-    if (!request.stream_k && !deals_slowly && deepest >= 4 && unsplit.tiles * 8 > unsplit.slots) {
+    if (!request.stream_k && deepest >= 4 && unsplit.tiles * 8 > unsplit.slots) {
       if (unsplit.last_wave * 8 > unsplit.slots) propose(Reduction::workspace, 1, 1);
       if (unsplit.tiles > unsplit.slots) propose(Reduction::workspace, 1, 2);
     }
