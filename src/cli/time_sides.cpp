@@ -96,10 +96,8 @@ std::vector<Time> time_sides(const Fixture& fixture, std::span<const Side> sides
   if (schedule.lead_in && !turns.empty()) static_cast<void>(turns.back().take());
   std::vector<std::vector<Interval>> intervals(sides.size());
   for (int round = 0; round < schedule.rounds; ++round) {
-    for (std::size_t place = 0; place < sides.size(); ++place) {
-      const std::size_t side = (round + place) % sides.size();
+    for (const std::size_t side : order_of_turns(sides.size(), round))
       intervals[side].push_back(turns[side].take());
-    }
   }
 
   std::vector<Time> times;

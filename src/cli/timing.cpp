@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
+#include <random>
 
 namespace gemmloom::cli {
 
@@ -37,8 +39,20 @@ int sets_for(double operand_bytes, const Chip& chip) {
 Time time_of(std::vector<double> rounds) {
   std::ranges::sort(rounds);
   const std::size_t count = rounds.size();
-  const double median = (rounds[count / 2] + rounds[(count - 1) / 2]) / 2;
-  return {median, (rounds[count - 1 - count / 5] - rounds[count / 5]) / 2 / median};
+  // A GPU's clock moves in steps, and a median would jump with it.
+  const auto outer = (std::ssize(rounds) + 1) / 4;
+  const double mean = std::reduce(rounds.begin() + outer, rounds.end() - outer) /
+                      static_cast<double>(std::ssize(rounds) - 2 * outer);
+  return {mean, (rounds[count - 1 - count / 5] - rounds[count / 5]) / 2 / mean};
+}
+
+std::vector<std::size_t> order_of_turns(std::size_t sides, int round) {
+  std::vector<std::size_t> order(sides);
+  std::iota(order.begin(), order.end(), 0);
+  // A turn pays for the heat of the one before, so none may always follow the same.
+  if (sides > 2) std::ranges::shuffle(order, std::mt19937(round / 2));
+  if (round % 2 == 1) std::ranges::reverse(order);
+  return order;
 }
 
 }  // namespace gemmloom::cli

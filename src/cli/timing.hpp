@@ -34,7 +34,7 @@ int sets_for(double operand_bytes, const Chip& chip);
 int sets_for(const Problem& problem, const Chip& chip);
 
 struct Time {
-  /// The median of the rounds.
+  /// The mean of the middle half of the rounds.
   double microseconds = 0;
   /// Half their range, as a share of that. A fifth of the rounds at each end are left out.
   double noise = 0;
@@ -42,8 +42,11 @@ struct Time {
 /// `rounds` must not be empty.
 Time time_of(std::vector<double> rounds);
 
-/// Each side's time for one call. The sides take turns, in an order that
-/// rotates each round. A turn visits every set at least once, however short `turn_ms` is.
+/// Each odd round reverses the one before, which cancels a steady drift.
+std::vector<std::size_t> order_of_turns(std::size_t sides, int round);
+
+/// Each side's time for one call. A turn visits every set at least once, however short `turn_ms`
+/// is.
 ///
 /// To get ready: make a Fixture with `sets_for` sets, `verify` or `prepare` it, and `replicate`.
 std::vector<Time> time_sides(const Fixture& fixture, std::span<const Side> sides,

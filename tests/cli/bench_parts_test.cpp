@@ -2,6 +2,7 @@
 #include <gmock/gmock.h>
 
 #include <nlohmann/json.hpp>
+#include <set>
 
 #include "cli/blas_product.hpp"
 #include "cli/describe.hpp"
@@ -119,6 +120,20 @@ TEST(Timing, FollowsTheSizeOfTheProduct) {
   EXPECT_EQ(time_of({4, 1, 9}).microseconds, 4);
   EXPECT_EQ(time_of({4, 1, 9}).noise, 1);
   EXPECT_EQ(time_of({8, 100, 9, 1, 7}).noise, 0.125);
+  EXPECT_EQ(time_of({4, 4, 4, 4, 4, 8, 8, 99}).microseconds, 5);
+}
+
+TEST(Timing, NoSideAlwaysFollowsTheSameOne) {
+  using Order = std::vector<std::size_t>;
+  EXPECT_EQ(order_of_turns(2, 2), (Order{0, 1}));
+  EXPECT_EQ(order_of_turns(2, 3), (Order{1, 0}));
+  std::set<std::pair<std::size_t, std::size_t>> neighbours;
+  for (int round = 0; round < 40; ++round) {
+    const Order order = order_of_turns(4, round);
+    ASSERT_TRUE(std::ranges::is_permutation(order, Order{0, 1, 2, 3}));
+    for (std::size_t i = 1; i < order.size(); ++i) neighbours.emplace(order[i - 1], order[i]);
+  }
+  EXPECT_EQ(neighbours.size(), 12);
 }
 
 /// Whether the product is swapped, then for A, B and D: transposed, rows, columns, leading.
