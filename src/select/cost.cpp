@@ -191,10 +191,17 @@ class Model {
     const double bytes = real(spec_.tile_m * spec_.tile_n) * bytes_of(spec_.output) *
                          (1 + by_lanes * c_.lane_store_extra) * store_weight();
     const double waiting = by_tma ? patches_per_wave(spec_) - spec_.store_buffers : 0;
-    return c_.tile_clocks + patches_per_wave(spec_) * c_.patch_clocks +
-           bytes / c_.store_bytes_per_clock *
-               (followed && spreads_stores() ? c_.deferred_exposure : 1) +
+    const double storing = bytes / c_.store_bytes_per_clock *
+                           (followed && spreads_stores() ? c_.deferred_exposure : 1);
+    return c_.tile_clocks + patches_per_wave(spec_) * c_.patch_clocks + storing -
+           std::min(storing / 2, stagger_clocks()) +
            waiting * spec_.waves() * c_.buffer_wait_clocks;
+  }
+  /// How much sooner than the last warpgroup the first ends its tile.
+  [[nodiscard]] double stagger_clocks() const {
+    if (!by_wgmma(spec_)) return 0;
+    return std::min<double>(staggered_k_tiles(spec_), real(cut_.k_tiles)) * tile_.math *
+           (1 - 4.0 / spec_.waves()) * c_.stagger_weight;
   }
 
   [[nodiscard]] double sum_bytes() const {

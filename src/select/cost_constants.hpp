@@ -57,6 +57,7 @@ struct CostConstants {
   double transposed_store_extra = 0.219;
   double split_sector_extra = 0.375;    // where lines of D start in the middle of 32 bytes
   double alternating_exposure = 0.406;  // of the epilogue that the other team does not hide
+  double stagger_weight = 0.6;          // of the time by which warpgroups end a tile apart
   // Joining parts.
   double cluster_sum_clocks = 88.8;
   double cluster_sum_bytes_per_clock = 37;
@@ -68,7 +69,7 @@ struct CostConstants {
   double second_launch_us = 2.56;
   // Each launch.
   double launch_us = 0.428;
-  double stage_setup_us = 0.0282;
+  double stage_setup_us = 0.015;
   double first_stage_bytes_per_clock = 914;
   double unshared_sm_us = 0.213;  // if the next kernel cannot start beside this one
   double cluster_launch_us = 0.0528;

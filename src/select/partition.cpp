@@ -205,6 +205,9 @@ int best_band(const Spec& spec, const Partition& partition) {
     const int height = spec.tile_rows(spec.users_a()) * spec.sharers(spec.users_b());
     return static_cast<int>(std::bit_floor(std::max(2048U / height, 1U)));
   }
+  // One wave reads the same however it is walked, and measured best as one band.
+  if (spec.instruction == detail::Instruction::wgmma && partition.tiles <= partition.slots)
+    return static_cast<int>(std::max<int64_t>(partition.tiles_m, 1));
   const double aspect =
       static_cast<double>(spec.tile_n * spec.cluster_n) / (spec.tile_m * spec.cluster_m);
   const double slots = static_cast<double>(partition.slots) / static_cast<double>(partition.dies);

@@ -23,6 +23,7 @@ concept FetchingCursor = requires(T cursor) {
 template <class T>
 concept SignallingCursor = requires(T cursor, Shared tile, Mbarrier landed) {
   cursor.copy(tile, landed);
+  cursor.advance();
   landed.arrive_expecting(cursor.expect(tile, landed));
 };
 

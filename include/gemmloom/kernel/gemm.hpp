@@ -106,7 +106,11 @@ class Parts {
     }
   }
 
-  /// Fetches the tensor maps while the previous kernel ends. Call it from one lane.
+ private:
+  template <Spec, class>
+  friend struct Gemm;
+
+  /// Fetches the tensor maps while barriers are set up, and the previous kernel ends.
   GEMMLOOM_INLINE void prefetch() const {
     if (params_.a.k == 0) return;  // an empty operand has no map
     if constexpr (S.by_tma(Side::a)) Cursor<Side::a>::prefetch(params_.a);
@@ -114,10 +118,6 @@ class Parts {
     if constexpr (S.fusion.gated) prefetch_map(params_.up_map);
     epilogue_.prefetch();
   }
-
- private:
-  template <Spec, class>
-  friend struct Gemm;
 
   template <Side Of>
   GEMMLOOM_INLINE Cursor<Of> seek_side(const Work& work) const {
@@ -177,6 +177,9 @@ struct Gemm {
 
   GEMMLOOM_INLINE static void run(const Params& params) {
     Parts<S, needs> parts(params);
+    if constexpr (S.instruction == Instruction::wgmma) {
+      if (thread_index() == threads - needs.other_threads) parts.prefetch();  // TMA's lane
+    }
     if constexpr (needs.mbarriers > 0) {
       if (thread_index() == 0) {
         P::init(parts);

@@ -61,19 +61,13 @@ class GroupBlock {
   template <class Release>
   GEMMLOOM_INLINE void multiply(Sums& sums, Stage stage, bool first, Release release,
                                 Site site = Site::here()) const {
+    // Issuing can block, so the stage before is released when only half of this one is queued.
+    constexpr int half = round_up(S.tile_k / 2, k_step);
     Wgmma::pin<S.input>(sums.in_flight());
-    Wgmma::fence(site);
-    GEMMLOOM_UNROLL
-    for (int k = 0; k < S.tile_k; k += k_step) {
-      GEMMLOOM_UNROLL
-      for (int strip = 0; strip < strips; ++strip) {
-        issue<S.tile_n>(sums.in_flight() + strip * Sums::strip_size, stage, {strip * Wgmma::m, 0},
-                        k, !first || k > 0, site);
-      }
-    }
-    Wgmma::commit(site);
+    begin<0, half>(sums, stage, first, site);
     wait<1>(sums, site);
     release();
+    if constexpr (half < S.tile_k) begin<half, S.tile_k>(sums, stage, first, site);
   }
 
   /// Completes the sums. The last stage is then finished with.
@@ -115,6 +109,21 @@ class GroupBlock {
   }
 
   u32 wave_;
+
+ private:
+  template <int From, int To>
+  GEMMLOOM_INLINE void begin(Sums& sums, Stage stage, bool first, Site site) const {
+    Wgmma::fence(site);
+    GEMMLOOM_UNROLL
+    for (int k = From; k < To; k += k_step) {
+      GEMMLOOM_UNROLL
+      for (int strip = 0; strip < strips; ++strip) {
+        issue<S.tile_n>(sums.in_flight() + strip * Sums::strip_size, stage, {strip * Wgmma::m, 0},
+                        k, !first || k > 0, site);
+      }
+    }
+    Wgmma::commit(site);
+  }
 };
 
 }  // namespace gemmloom::detail

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "gemmloom/kernel/arch/buffer.hpp"
+#include "gemmloom/kernel/arch/lanes.hpp"
 #include "gemmloom/kernel/arch/mbarrier.hpp"
 #include "gemmloom/kernel/core/work.hpp"
 
@@ -48,14 +49,20 @@ struct CursorPair {
   GEMMLOOM_INLINE void drain(Site site = Site::here()) const {
     if constexpr (is_amd(this_target)) wait<0>(site);
   }
-  /// Copies the sides that TMA loads, as one arrival that `landed` waits for.
+  /// Copies the sides that TMA loads, as one arrival that `landed` waits for. One whole wave
+  /// calls it.
   GEMMLOOM_INLINE void copy(Stage stage, Mbarrier landed, Site site = Site::here()) {
-    int bytes = 0;
-    if constexpr (A::signals) bytes += a.expect(stage.a, landed, site);
-    if constexpr (B::signals) bytes += b.expect(stage.b, landed, site);
-    if constexpr (A::signals || B::signals) landed.arrive_expecting(bytes, site);
-    if constexpr (A::signals) a.copy(stage.a, landed, site);
-    if constexpr (B::signals) b.copy(stage.b, landed, site);
+    wave_sync(site);  // or a lane might miss a whole lap of the ring
+    if ((A::signals || B::signals) && elect_one()) {
+      int bytes = 0;
+      if constexpr (A::signals) bytes += a.expect(stage.a, landed, site);
+      if constexpr (B::signals) bytes += b.expect(stage.b, landed, site);
+      landed.arrive_expecting(bytes, site);
+      if constexpr (A::signals) a.copy(stage.a, landed, site);
+      if constexpr (B::signals) b.copy(stage.b, landed, site);
+    }
+    if constexpr (A::signals) a.advance();
+    if constexpr (B::signals) b.advance();
   }
   /// Copies the others, as an arrival from each loading lane.
   GEMMLOOM_INLINE void copy_by_lanes(Stage stage, Mbarrier landed, Site site = Site::here()) {

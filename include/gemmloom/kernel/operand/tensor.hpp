@@ -17,9 +17,9 @@ constexpr int box_lines(const Spec& spec, Side side) {
   return spec.gated(side) ? common_divisor(lines, gate_run(spec)) : lines;
 }
 
-/// TMA takes three times as long to fill a line with zeros as to load one, and an edge tile would
-/// hold up its whole wave. So where this holds, a box that passes the last row gives way to a
-/// shorter one. The rest of its lines are stale, and reach only sums that are never stored.
+/// TMA is slower to fill a line with zeros than to load one, and an edge tile would hold up its
+/// whole wave. So where this holds, a box that passes the last row gives way to a shorter one. The
+/// rest of its lines are stale, and reach only sums that are never stored.
 constexpr bool trims_edge(const Spec& spec, Side side) {
   return spec.by_tma(side) && spec.major(side) == Major::k && !spec.ragged(side) &&
          !spec.gated(side) && !turns_pairs(spec);
@@ -32,7 +32,7 @@ constexpr const char* why_not_tensor_cursor(const Spec& spec, Side side) {
   return box_lines(spec, side) > 256 ? "TMA loads at most 256 lines at once" : nullptr;
 }
 
-/// Walks the K tiles of some work with TMA, from one lane.
+/// Walks the K tiles of some work with TMA. One lane copies.
 template <Spec S, Side Of>
 class TensorCursor {
   static constexpr TileLayout layout = operand_tile(S, Of);
@@ -86,7 +86,7 @@ class TensorCursor {
     return layout.bytes() - short_boxes_ * missing * (slabs * width);
   }
 
-  GEMMLOOM_INLINE void copy(Shared tile, Mbarrier landed, Site site = Site::here()) {
+  GEMMLOOM_INLINE void copy(Shared tile, Mbarrier landed, Site site = Site::here()) const {
     if (shared_) {
       load_lines<true>(tile, first_line_, landed, site);
     } else if constexpr (turns_pairs(S)) {
@@ -97,8 +97,8 @@ class TensorCursor {
     } else {
       load_lines<false>(tile, 0, landed, site);
     }
-    k_ += S.stored_k(Of);
   }
+  GEMMLOOM_INLINE void advance() { k_ += S.stored_k(Of); }
 
  private:
   GEMMLOOM_INLINE bool at_edge() const {

@@ -1,4 +1,4 @@
-// One producer lane fills a ring of stages by TMA, and consumer waves multiply them by wgmma.
+// One producer wave fills a ring of stages by TMA, and consumer waves multiply them by wgmma.
 // The consumers share each tile, or form two teams that take tiles in turn, so that one multiplies
 // while the other stores. More producers load what TMA cannot: scales, and sides that are
 // gathered, folded or cut along K.
@@ -9,6 +9,15 @@
 #include "gemmloom/kernel/pipeline/specialized_registers.hpp"
 
 namespace gemmloom::detail {
+
+/// Warpgroups that share a tile end it one after another, so that one stores while the next still
+/// multiplies. Each leaves this many K tiles until the one before it has started its last.
+constexpr int staggered_k_tiles(const Spec& spec) {
+  const bool busy_alone = spec.sums_per_lane() >= 64 && !spec.promotes && !spec.decodes(Side::a);
+  const int followers = spec.waves() / Wgmma::waves - 1;
+  if (!busy_alone || followers == 0 || spec.reduction == Reduction::cluster) return 0;
+  return (spec.stages - 1) / followers;
+}
 
 struct SpecializedPipeline {
   static constexpr int teams(const Spec& spec) { return spec.alternate ? 2 : 1; }
@@ -31,12 +40,12 @@ struct SpecializedPipeline {
   GEMMLOOM_INLINE static void init(Parts& parts) {
     constexpr Spec spec = Parts::spec;
     const Barriers<spec.stages> barriers{parts.mbarriers()};
-    GEMMLOOM_NO_UNROLL
-    for (int slot = 0; slot < spec.stages; ++slot) {
+    GEMMLOOM_UNROLL  // in a loop, ptxas fences each turn
+        for (int slot = 0; slot < spec.stages; ++slot) {
       barriers.full(slot).init(fillers(spec));
       barriers.empty(slot).init(spec.waves() * spec.suppliers());
     }
-    for (int team = 0; team < teams(spec); ++team) barriers.turn(team).init(spec.waves());
+    for (int group = 0; group < 2; ++group) barriers.turn(group).init(Wgmma::waves);
   }
 
   template <class Parts>
@@ -47,7 +56,7 @@ struct SpecializedPipeline {
       if constexpr (!Parts::spec.all_by_tma()) {
         produce_by_lanes(parts);
       } else if (parts.team.wave == 0) {
-        if (elect_one()) produce(parts);
+        produce(parts);
       } else if constexpr (Parts::spec.stages_scales()) {
         produce_by_lanes(parts);
       }
@@ -70,15 +79,15 @@ struct SpecializedPipeline {
     Mbarrier first;
     constexpr Mbarrier full(u32 slot) const { return first[slot]; }
     constexpr Mbarrier empty(u32 slot) const { return first[Stages + slot]; }
-    constexpr Mbarrier turn(u32 team) const { return first[2 * Stages + team]; }
+    constexpr Mbarrier turn(u32 group) const { return first[2 * Stages + group]; }
   };
 
+  /// The whole wave walks, which keeps what TMA needs in uniform registers.
   template <class Parts>
   GEMMLOOM_INLINE static void produce(Parts& parts) {
     constexpr Spec spec = Parts::spec;
     const Barriers<spec.stages> barriers{parts.mbarriers()};
     Ring<spec.stages> ring;
-    parts.prefetch();
     while (const Work work = parts.next()) {
       auto tiles = parts.seek(work);
       for_each_k_tile<1>(work, [&](int /*phase*/) {
@@ -109,7 +118,6 @@ struct SpecializedPipeline {
     constexpr int depth = scale_depth(spec);
     const Barriers<spec.stages> barriers{parts.mbarriers()};
     Ring<spec.stages> ring;
-    if (copies && parts.team.rank == 0) parts.prefetch();
     while (const Work work = parts.next()) {
       [[maybe_unused]] auto tiles = parts.seek(work);
       auto scales = parts.template seek_scales<loading_lanes(spec)>(
@@ -124,7 +132,7 @@ struct SpecializedPipeline {
         const Stage stage = parts.stage(ring.slot);
         barriers.empty(ring.slot).wait(ring.parity ^ 1);
         if constexpr (copies) {
-          if (parts.team.wave == 0 && elect_one()) tiles.copy(stage, barriers.full(ring.slot));
+          if (parts.team.wave == 0) tiles.copy(stage, barriers.full(ring.slot));
           tiles.copy_by_lanes(stage, barriers.full(ring.slot));
         }
         if constexpr (Parts::spec.stages_scales()) {
@@ -142,12 +150,37 @@ struct SpecializedPipeline {
     if (copies && parts.team.rank == 0) outlive_cluster<spec>(barriers, ring);
   }
 
+  /// The order in which warpgroups end their tiles: see staggered_k_tiles().
+  template <Spec S>
+  struct Stagger {
+    static constexpr int k_tiles = staggered_k_tiles(S);
+    Barriers<S.stages> barriers;
+    u32 group;
+    u32 parity = 0;
+
+    /// In shorter work, the first group could get two turns ahead.
+    GEMMLOOM_INLINE static bool suits(const Work& work) {
+      return k_tiles > 0 && work.k_tiles() >= S.stages;
+    }
+    /// The K tile before which this group calls wait(), or -1.
+    GEMMLOOM_INLINE int pause(const Work& work) const {
+      return suits(work) && group > 0 ? work.k_tiles() - k_tiles : -1;
+    }
+    GEMMLOOM_INLINE void wait() const { barriers.turn(group - 1).wait(parity); }
+    GEMMLOOM_INLINE void pass_on(const Work& work) {
+      if (!suits(work)) return;
+      if (group + 1 < consumer_groups(S) && lane_index() == 0) barriers.turn(group).arrive();
+      parity ^= 1;
+    }
+  };
+
   template <class Parts>
   GEMMLOOM_INLINE static void consume(Parts& parts) {
     constexpr Spec spec = Parts::spec;
     const Barriers<spec.stages> barriers{parts.mbarriers()};
     Ring<spec.stages> ring;
     Ring<2> whose_turn;
+    Stagger<spec> stagger{barriers, parts.team.wave / Wgmma::waves};
     constexpr bool lags = Parts::Block::lags;
     for (; const Work work = parts.next(); whose_turn.advance()) {
       if constexpr (spec.alternate) {
@@ -174,8 +207,13 @@ struct SpecializedPipeline {
       };
       constexpr int peeled = Parts::Block::peels_first ? 1 : 0;
       if (peeled > 0 && work.k_tiles() > 0) step(true);
+      const int pause = stagger.pause(work);
       GEMMLOOM_NO_UNROLL
-      for (int k = peeled; k < work.k_tiles(); ++k) step(peeled == 0 && k == 0);
+      for (int k = peeled; k < work.k_tiles(); ++k) {
+        if (stagger.k_tiles > 0 && k == pause) stagger.wait();
+        step(peeled == 0 && k == 0);
+      }
+      stagger.pass_on(work);
       if constexpr (spec.alternate) {
         wave_sync();  // every lane has seen this turn begin
         if (lane_index() == 0) barriers.turn(whose_turn.slot ^ 1).arrive();
