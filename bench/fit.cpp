@@ -113,7 +113,7 @@ double dot(const std::vector<double>& x, const std::vector<double>& y) {
 Values fit(const std::map<std::string, Contest>& contests, std::size_t first) {
   auto values = std::bit_cast<Values>(CostConstants{});
   double damping = 1;
-  for (int iteration = 0; iteration < 80; ++iteration) {
+  for (int iteration = 0; iteration < 40; ++iteration) {
     const std::vector<double> now = residuals(contests, values);
     std::array<std::vector<double>, count> slopes;
     for (std::size_t i = first; i < count; ++i) {
@@ -195,11 +195,12 @@ void write_constants(const std::string& header, const Values& values) {
 }  // namespace
 
 int main(int argc, char** argv) try {
-  std::vector<std::string> files;
+  std::vector<std::string> files, held_out;
   std::string header = "src/select/cost_constants.hpp", from;
   bool write = false, verbose = false;
   CLI::App app("Fits the cost model's constants to measured times");
   app.add_option("times", files, "Files that sweep wrote")->required();
+  app.add_option("--held-out", held_out, "Files to report on too, but not to fit");
   app.add_option("--header", header, "Where the constants are declared")->capture_default_str();
   app.add_option("--from", from, "Leave the constants before this one as they are");
   app.add_flag("--write", write, "Put the new values into the header");
@@ -210,6 +211,9 @@ int main(int argc, char** argv) try {
   for (const std::string& file : files) read_contests(file, contests);
   const Values values = fit(contests, from.empty() ? 0 : place_of(from, header));
   report(contests, values, verbose);
+  std::map<std::string, Contest> unseen;
+  for (const std::string& file : held_out) read_contests(file, unseen);
+  if (!unseen.empty()) report(unseen, values, verbose);
   if (write) write_constants(header, values);
   return 0;
 } catch (const std::exception& error) {

@@ -27,6 +27,9 @@ double slowest(std::initializer_list<double> limits) {
   return std::sqrt(std::sqrt(std::sqrt(sum)));
 }
 
+/// From 0 for a line that one cluster reads, towards 1 for many.
+double contention(double readers) { return (1 - 1 / readers) * (1 - 1 / readers); }
+
 class Model {
  public:
   Model(const Problem& problem, const Chip& chip, const Config& config, const Partition& partition,
@@ -55,7 +58,7 @@ class Model {
   /// For a tiling: as if a pair shared each side, L2 kept everything, and K split evenly.
   [[nodiscard]] double least_us() const {
     const auto contested = [&](Side side) {
-      return operand_bytes(side) * (1 - 2 / std::max(readers(side), 2.0));
+      return operand_bytes(side) * contention(std::max(readers(side) / 2, 1.0));
     };
     const double a = contested(Side::a);
     const double b = contested(Side::b);
@@ -98,14 +101,12 @@ class Model {
     const double energy_us =
         per_sm * tile_.math * c_.math_energy * (useful + (1 - useful) * c_.padding_energy) +
         per_sm * (tile_.shared * c_.shared_energy + tile_.lanes * c_.lane_energy) +
-        l2_us * c_.l2_energy +
-        per_sm * (tile_bytes(Side::a) + tile_bytes(Side::b)) / 128 * c_.fill_energy +
-        burden.memory_us * c_.memory_energy +
+        l2_us * c_.l2_energy + burden.memory_us * c_.memory_energy +
         output_bytes() * store_weight() / c_.store_bytes_per_clock / chip_.sms /
             chip_.clocks_per_us * c_.store_energy;
 
-    const double path_us =
-        slowest({burden.path_clocks / chip_.clocks_per_us, l2_us}) + burden.fixed_us;
+    const double path_us = slowest({burden.path_clocks / chip_.clocks_per_us, l2_us}) +
+                           (l2_us + burden.memory_us) * c_.traffic_exposure + burden.fixed_us;
     // Idle time buys a higher clock, but at a higher voltage: it is won back only in part.
     const double capped_us = path_us * std::pow(energy_us / path_us, c_.energy_share);
     const double streaming_us = burden.memory_us * (1 + tile_.rows / 128 * c_.scatter_weight) +
@@ -135,6 +136,10 @@ class Model {
   }
   /// How many clusters read each line of an operand.
   [[nodiscard]] double readers(Side side) const { return cut_.readers(spec_, side); }
+  /// b's readers are launched side by side. a's are a band apart, and share less well.
+  [[nodiscard]] double distance_weight(Side side) const {
+    return side == Side::a && config_.band > 1 ? 1 + c_.distant_reader_extra : 1;
+  }
   /// Whether deferred stores pay. They do not where the loads wait for memory anyway.
   [[nodiscard]] bool spreads_stores() const {
     return defers_stores(spec_) && cut_.tiles > cut_.slots &&
@@ -144,20 +149,32 @@ class Model {
     return real(cut_.rows) * real(cut_.columns) * real(cut_.batch) * element_bytes(problem_.output);
   }
 
+  /// A sharer whose box lies wholly outside the matrix loads its rows once more.
+  [[nodiscard]] double repeat_clocks(Side side) const {
+    const double share = real(side == Side::a ? cut_.rows : cut_.columns) / spec_.tile_rows(side);
+    if (spec_.sharers(side) == 1 || share > 0.5 || !trims_edge(spec_, side)) return 0;
+    return share * tile_bytes(side) / c_.sm_bytes_per_clock * c_.repeat_weight;
+  }
+  /// L2 serves a line to its readers one after another.
+  [[nodiscard]] double queue_clocks(Side side) const {
+    const double lines = tile_.l2_bytes[static_cast<int>(side)] / spec_.tile_rows(side) / 128;
+    return std::min(readers(side), real(cut_.slots)) * std::sqrt(lines) * c_.reader_clocks;
+  }
+
   /// One K tile, as one SM's share of the time.
   [[nodiscard]] double step_clocks() const {
     if (by_wgmma(spec_)) {
       const double outside =
           (outside_lines(Side::a) + outside_lines(Side::b)) * c_.outside_line_clocks;
-      const double exposed = c_.team_clocks * 4 / spec_.waves();
       const double remote = spec_.promotes ? (spec_.suppliers() - 1) * c_.remote_clocks : 0;
-      const double busy =
-          slowest({tile_.math, tile_.shared + tile_.narrow, tile_.issue, tile_.group + remote});
+      const double busy = slowest({tile_.math, tile_.shared + tile_.narrow, tile_.issue,
+                                   tile_.group + remote, c_.loop_clocks});
       const double latency = c_.load_latency * (spreads_stores() ? c_.deferred_latency : 1) + busy +
-                             outside * c_.outside_latency_weight +
-                             (spec_.suppliers() > 1 ? c_.multicast_latency : 0);
-      return slowest({busy + exposed, tile_.load + outside + c_.step_clocks, tile_.feed,
-                      latency / (spec_.stages - 1)});
+                             outside * c_.outside_latency_weight;
+      const double load = (tile_.load + repeat_clocks(Side::a) + repeat_clocks(Side::b)) *
+                          (idle_share() < 0.5 ? 1 + c_.crowding_extra : 1);
+      return slowest({busy, load + outside, tile_.feed, latency / (spec_.stages - 1),
+                      std::max(queue_clocks(Side::a), queue_clocks(Side::b))});
     }
     // Only other workgroups, or a pipeline's own overlap, hide barriers and reads.
     const detail::Needs needs = needs_of(spec_);
@@ -191,17 +208,12 @@ class Model {
     const double bytes = real(spec_.tile_m * spec_.tile_n) * bytes_of(spec_.output) *
                          (1 + by_lanes * c_.lane_store_extra) * store_weight();
     const double waiting = by_tma ? patches_per_wave(spec_) - spec_.store_buffers : 0;
-    const double storing = bytes / c_.store_bytes_per_clock *
-                           (followed && spreads_stores() ? c_.deferred_exposure : 1);
-    return c_.tile_clocks + patches_per_wave(spec_) * c_.patch_clocks + storing -
-           std::min(storing / 2, stagger_clocks()) +
+    const double exposure = !followed          ? c_.last_store_exposure
+                            : spreads_stores() ? c_.deferred_exposure
+                                               : 1;
+    return c_.tile_clocks + patches_per_wave(spec_) * c_.patch_clocks +
+           bytes / c_.store_bytes_per_clock * exposure +
            waiting * spec_.waves() * c_.buffer_wait_clocks;
-  }
-  /// How much sooner than the last warpgroup the first ends its tile.
-  [[nodiscard]] double stagger_clocks() const {
-    if (!by_wgmma(spec_)) return 0;
-    return std::min<double>(staggered_k_tiles(spec_), real(cut_.k_tiles)) * tile_.math *
-           (1 - 4.0 / spec_.waves()) * c_.stagger_weight;
   }
 
   [[nodiscard]] double sum_bytes() const {
@@ -209,17 +221,15 @@ class Model {
   }
   [[nodiscard]] double joining_clocks() const {
     if (spec_.reduction == Reduction::cluster) {
-      return c_.cluster_sum_clocks + (inbox_bytes(spec_) + sum_bytes() * c_.cluster_send_weight) /
-                                         c_.cluster_sum_bytes_per_clock;
+      return c_.cluster_sum_clocks + inbox_bytes(spec_) / c_.cluster_sum_bytes_per_clock;
     }
     if (spec_.reduction != Reduction::workspace || cut_.dealt_tiles == 0) return 0;
     return workspace_clocks(std::max(
         real(cut_.workers) / real(cut_.dealt_tiles) + (config_.stream_k > 0 ? 0.5 : 0), 2.0));
   }
   [[nodiscard]] double workspace_clocks(double parts) const {
-    return (spec_.promotes || spec_.decodes(Side::a) ? c_.coded_join_weight : 1) *
-           (c_.workspace_sum_clocks +
-            parts * (c_.workspace_part_clocks + sum_bytes() / c_.workspace_bytes_per_clock));
+    return (spec_.promotes || spec_.decodes(Side::a) ? c_.coded_join_weight : 1) * parts *
+           (c_.workspace_part_clocks + sum_bytes() / c_.workspace_bytes_per_clock);
   }
 
   /// The busiest SM's K tiles, and its epilogues but the last.
@@ -234,7 +244,12 @@ class Model {
       steps += turns * std::ceil(real(cut_.dealt_tiles * cut_.k_tiles) / real(cut_.workers));
       tiles += turns * std::ceil(real(cut_.dealt_tiles) / real(cut_.workers));
     }
-    return overlapped(steps * step, (tiles - 1) * epilogue_clocks(true));
+    // A cluster that sums takes one tile, so each wave starts and joins anew.
+    const double restarts =
+        spec_.reduction != Reduction::cluster
+            ? 0
+            : (rounds - 1) * (joining_clocks() + start_us() * chip_.clocks_per_us);
+    return overlapped(steps * step, (tiles - 1) * epilogue_clocks(true)) + restarts;
   }
   [[nodiscard]] double overlapped(double main_loop, double epilogues) const {
     if (!spec_.alternate) return main_loop + epilogues;
@@ -253,8 +268,9 @@ class Model {
   }
 
   [[nodiscard]] double l2_bytes() const {
-    const double per_step = tile_.l2_bytes[0] * spec_.cluster_m * filled(Side::a) +
-                            tile_.l2_bytes[1] * spec_.cluster_n * filled(Side::b);
+    const double per_step =
+        tile_.l2_bytes[0] * spec_.cluster_m * filled(Side::a) * distance_weight(Side::a) +
+        tile_.l2_bytes[1] * spec_.cluster_n * filled(Side::b);
     return real(cut_.tiles) * real(cut_.k_tiles) * per_step + output_bytes() +
            real(cut_.partial_bytes);
   }
@@ -289,7 +305,7 @@ class Model {
       const double weight = spec_.suppliers() == 1    ? c_.contested_alone
                             : spec_.sharers(side) > 1 ? c_.contested_shared
                                                       : c_.contested_unshared;
-      return (1 - 1 / readers(side)) * weight;
+      return contention(readers(side)) * weight * distance_weight(side);
     };
     reads += a * contested(Side::a) + b * contested(Side::b);
     if (config_.stream_k > 0) {
@@ -305,7 +321,9 @@ class Model {
            chip_.memory_bytes_per_us / c_.memory_efficiency;
   }
 
-  [[nodiscard]] bool shares_sm() const {
+  /// Whether the next kernel can set itself up meanwhile, on idle SMs or beside this one.
+  [[nodiscard]] bool leaves_room() const {
+    if (idle_share() >= 0.5) return true;
     return shared_bytes_of(spec_) <= half_sm_bytes(chip_) &&
            ((by_wgmma(spec_) ? group_block_registers(spec_) : spec_.sums_per_lane()) + 40) *
                    (thread_count(spec_, needs_of(spec_)) + 96) <=
@@ -313,18 +331,23 @@ class Model {
   }
   /// Until the first stage is full.
   [[nodiscard]] double start_us() const {
-    return c_.launch_us + (tile_bytes(Side::a) + tile_bytes(Side::b)) /
-                              c_.first_stage_bytes_per_clock / chip_.clocks_per_us;
+    return c_.launch_us + spec_.waves() * c_.wave_launch_us +
+           (tile_bytes(Side::a) + tile_bytes(Side::b)) / c_.first_stage_bytes_per_clock /
+               chip_.clocks_per_us;
   }
 
   [[nodiscard]] double launch_us() const {
-    double us = start_us() + (spec_.cluster_size() - 1) * c_.cluster_launch_us +
-                spec_.stages * c_.stage_setup_us;
+    const double zero_lines = (real(cut_.k_tiles) - real(cut_.depth) / spec_.tile_k) *
+                              (tile_bytes(Side::a) + tile_bytes(Side::b)) / 128;
+    double us = start_us() + (spec_.cluster_size() > 1 ? c_.cluster_launch_us : 0) +
+                spec_.stages * c_.stage_setup_us +
+                zero_lines * c_.tail_line_clocks / chip_.clocks_per_us;
     // The floors charge nothing for this, and so skip planning shared memory.
-    if (c_.unshared_sm_us > 0 && !shares_sm()) us += c_.unshared_sm_us;
+    if (c_.unshared_sm_us > 0 && !leaves_room()) us += c_.unshared_sm_us;
     if (spec_.reduction == Reduction::launch) {
       us += c_.second_launch_us +
-            2 * real(cut_.partial_bytes) / c_.l2_bytes_per_clock / chip_.clocks_per_us;
+            (real(cut_.partial_bytes) + output_bytes() * (spec_.swap ? c_.swapped_sum_weight : 0)) /
+                c_.summing_bytes_per_clock / chip_.clocks_per_us;
     }
     if (quantizes_later(spec_, problem_)) {
       // Each element is read as f32, and written as a code.
@@ -351,7 +374,7 @@ constexpr CostConstants any_store{.lane_store_extra = 0,
                                   .unshared_sm_us = 0};
 constexpr CostConstants any_split = [] {
   CostConstants constants = any_store;
-  constants.worst_tile_weight = 0;
+  constants.worst_tile_weight = constants.crowding_extra = constants.reader_clocks = 0;
   return constants;
 }();
 constexpr double below_rounding = 1 - 1e-9;

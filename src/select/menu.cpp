@@ -69,8 +69,6 @@ class Planner {
     std::vector<Config> winners;
     for (const int64_t m : sample_rows()) {
       samples_.push_back({weight.at(m)});
-      // Searching takes most of the time, and neighbours have much the same winners.
-      if (m / (m & -m) > 7) continue;
       if (const auto best = search_specialized(samples_.back().problem, chip, limits))
         winners.push_back(*best);
     }

@@ -17,7 +17,8 @@ int64_t coarsened(int64_t size, int bits) {
   const auto top = static_cast<int64_t>(std::bit_floor(static_cast<std::uint64_t>(size)));
   const int64_t alignment = size & -size;
   const int64_t shortfall = alignment >= line ? 0 : alignment >= 8 ? alignment : 2;
-  return detail::round_up(size, std::max(2 * top >> bits, line)) - shortfall;
+  const int64_t step = std::max({2 * top >> bits, 2 * shortfall, int64_t{32}});
+  return detail::round_up(size + shortfall, step) - shortfall;
 }
 
 /// The selector asks only whether a batch shares the matrix, and whether its members are aligned.
