@@ -36,6 +36,7 @@ TEST(Mutants, OfPortablePipelinesAreCaught) {
 TEST(Mutants, OfTheSpecializedPipelineAreCaught) {
   for_each_clean(
       specialized({"tile=128x192x64,waves=8x1,stages=2,cluster=1x1,reduction=none",
+                   "tile=192x128x64,waves=12x1,stages=3,cluster=1x1,reduction=none",
                    "tile=64x64x64,consumers=cooperative,stages=2,cluster=2x2,reduction=none",
                    "tile=64x64x64,consumers=alternating,stages=3,cluster=1x2,reduction=none"}),
       expect_every_mutant_caught);

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 #include <set>
 
 #include "plan/launch_plan.hpp"
@@ -48,15 +49,26 @@ TEST(Menu, BoundsTheKernelsOfAWeight) {
 
 TEST(Menu, LosesLittleOfThePredictedSpeed) {
   const Chip chip = find_chip("h100");
-  double sum = 0;
-  int count = 0;
-  for (std::int64_t m = 3; m <= 16384; m += 1 + m / 3, ++count) {
-    const std::vector<Candidate> ranked = rank_configs(plain(m, 5120, 3072), chip);
-    const double best = std::ranges::min(ranked, {}, &Candidate::predicted_us).predicted_us;
-    EXPECT_GT(best / ranked.front().predicted_us, 0.85) << m;
-    sum += std::log(best / ranked.front().predicted_us);
+  for (const auto& [n, k] : {std::pair{5120, 3072}, {288, 5168}}) {
+    double sum = 0;
+    int count = 0;
+    for (std::int64_t m = 3; m <= 16384; m += 1 + m / 3, ++count) {
+      const std::vector<Candidate> ranked = rank_configs(plain(m, n, k), chip);
+      const double best = std::ranges::min(ranked, {}, &Candidate::predicted_us).predicted_us;
+      EXPECT_GT(best / ranked.front().predicted_us, 0.85) << m << " x " << n;
+      sum += std::log(best / ranked.front().predicted_us);
+    }
+    EXPECT_GT(std::exp(sum / count), 0.97);
   }
-  EXPECT_GT(std::exp(sum / count), 0.97);
+}
+
+TEST(Menu, IsPlannedForNearlyTheSameWidth) {
+  for (std::int64_t n = 256; n < 3000; n += 8) {
+    const std::int64_t planned = Weight::of(plain(1, n, 512), false).value().at(1).n;
+    ASSERT_GE(planned, n);
+    ASSERT_LT(planned, n + std::max<std::int64_t>(32, n / 32));
+    ASSERT_EQ(std::gcd(planned, 128), std::gcd(n, 128));
+  }
 }
 
 TEST(Menu, EachLaunchIsWhatItsTextAsksFor) {

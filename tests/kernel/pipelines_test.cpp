@@ -88,6 +88,7 @@ TEST(Pipelines, SpecializedTakesAnyK) {
   check_every_k({"pipeline=specialized,tile=128x64x64,waves=8x1,stages=3,cluster=1x1",
                  "pipeline=specialized,tile=128x256x64,waves=8x1,stages=4,cluster=2x1",
                  "pipeline=specialized,tile=192x72x64,waves=12x1,stages=2,cluster=1x1",
+                 "pipeline=specialized,tile=192x128x64,waves=12x1,stages=5,cluster=1x1",
                  "consumers=alternating,tile=64x64x64,stages=3,cluster=1x1",
                  "consumers=alternating,tile=128x80x64,stages=2,cluster=1x2"});
 }
