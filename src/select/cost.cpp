@@ -221,15 +221,14 @@ class Model {
   }
   [[nodiscard]] double joining_clocks() const {
     if (spec_.reduction == Reduction::cluster) {
-      return c_.cluster_sum_clocks + inbox_bytes(spec_) / c_.cluster_sum_bytes_per_clock;
+      return inbox_bytes(spec_) / c_.cluster_sum_bytes_per_clock;
     }
     if (spec_.reduction != Reduction::workspace || cut_.dealt_tiles == 0) return 0;
     return workspace_clocks(std::max(
         real(cut_.workers) / real(cut_.dealt_tiles) + (config_.stream_k > 0 ? 0.5 : 0), 2.0));
   }
   [[nodiscard]] double workspace_clocks(double parts) const {
-    return (spec_.promotes || spec_.decodes(Side::a) ? c_.coded_join_weight : 1) * parts *
-           (c_.workspace_part_clocks + sum_bytes() / c_.workspace_bytes_per_clock);
+    return parts * (c_.workspace_part_clocks + sum_bytes() / c_.workspace_bytes_per_clock);
   }
 
   /// The busiest SM's K tiles, and its epilogues but the last.

@@ -59,8 +59,8 @@ struct Partition {
 /// The band that makes one die's wave of tiles about square, and so reads the least.
 int best_band(const detail::Spec& spec, const Partition& partition);
 
-/// How many of the whole tiles one launch takes. SMs run at slightly different clocks, and drift
-/// apart until L2 no longer keeps what they share. A new launch lines them up again.
+/// How many of the whole tiles one launch takes. A long launch reads more from memory, probably
+/// because SMs drift apart until L2 no longer keeps what they share. A new one lines them up.
 std::int64_t tiles_per_launch(const Config& config, const Partition& partition);
 
 /// How many workgroups of a kernel share an SM.
