@@ -6,10 +6,10 @@ namespace gemmloom {
 /// bench/fit.cpp fits these to measurements. Times are in clocks unless a name says otherwise.
 struct CostConstants {
   // One K tile in one SM.
-  double shared_write_weight = 0.0825;  // of a byte that TMA writes, against one that wgmma reads
-  double sm_bytes_per_clock = 99;       // from L2
-  double straddling_extra = 0.362;
-  double crowding_extra = 0.274;      // if more than half of the SMs load
+  double shared_write_weight = 0.0812;  // of a byte that TMA writes, against one that wgmma reads
+  double sm_bytes_per_clock = 97.9;     // from L2
+  double straddling_extra = 0.364;
+  double crowding_extra = 0.262;      // if more than half of the SMs load
   double repeat_weight = 1.99;        // of a line that a sharer loads once more
   double reader_clocks = 1.07;        // for each cluster that reads one line
   double loop_clocks = 192;           // the least that a turn of the consumers' loop takes
@@ -25,77 +25,77 @@ struct CostConstants {
   double plain_direct_weight = 4.88;
   double lane_latency = 264;
   // The whole chip.
-  double l2_bytes_per_clock = 15000;
-  double straddling_l2_extra = 1.97;
+  double l2_bytes_per_clock = 14900;
+  double straddling_l2_extra = 1.96;
   // The extra cost of a byte from memory that several clusters read: with no multicast, when it is
   // the multicast operand, and when the other is.
   double contested_alone = 0.852;
-  double contested_shared = 0.536;
-  double contested_unshared = 1.07;
-  double distant_reader_extra = 0.129;  // where its readers are not launched side by side
-  double traffic_exposure = 0.197;      // of the time in L2 and memory, to work that neither bounds
-  double l2_useful_share = 0.192;
+  double contested_shared = 0.543;
+  double contested_unshared = 1.08;
+  double distant_reader_extra = 0.13;  // where its readers are not launched side by side
+  double traffic_exposure = 0.195;     // of the time in L2 and memory, to work that neither bounds
+  double l2_useful_share = 0.186;
   double memory_efficiency = 0.965;
-  double write_weight = 0.792;
-  double idle_weight = 0.127;      // what memory loses for the share of SMs that load nothing
-  double scatter_weight = 0.0342;  // and for each 128 rows that an SM reads at once
-  double starved_weight = 0.401;
-  double streaming_us = 0.252;
-  double streaming_exposure = 1.09;  // of the fixed costs, to work that memory bounds
+  double write_weight = 0.789;
+  double idle_weight = 0.122;      // what memory loses for the share of SMs that load nothing
+  double scatter_weight = 0.0352;  // and for each 128 rows that an SM reads at once
+  double starved_weight = 0.36;
+  double streaming_us = 0.28;
+  double streaming_exposure = 1.07;  // of the fixed costs, to work that memory bounds
   // At the power cap, time is partly energy.
-  double energy_share = 0.126;
-  double math_energy = 1.5;       // against the tensor cores' time at full clock
-  double padding_energy = 0.624;  // of multiplying zeros, against real data
-  double shared_energy = 0.0529;
-  double l2_energy = 0.543;
-  double store_energy = 0.439;  // of the time that SMs spend storing
-  double memory_energy = 1.69;
+  double energy_share = 0.115;
+  double math_energy = 1.79;      // against the tensor cores' time at full clock
+  double padding_energy = 0.647;  // of multiplying zeros, against real data
+  double shared_energy = 0.0532;
+  double l2_energy = 0.559;
+  double store_energy = 0.43;  // of the time that SMs spend storing
+  double memory_energy = 1.61;
   // Each tile.
-  double tile_clocks = 68.4;
-  double patch_clocks = 138;
-  double buffer_wait_clocks = 3.94;
-  double store_bytes_per_clock = 16.6;
-  double last_store_exposure = 0.499;  // of the time to send a workgroup's last tile
-  double lane_store_extra = 0.00774;   // where lanes store, and not TMA
-  double transposed_store_extra = 0.364;
-  double split_sector_extra = 0.455;    // where lines of D start in the middle of 32 bytes
-  double alternating_exposure = 0.457;  // of the epilogue that the other team does not hide
+  double tile_clocks = 57.9;
+  double patch_clocks = 140;
+  double buffer_wait_clocks = 3.71;
+  double store_bytes_per_clock = 16.5;
+  double last_store_exposure = 0.504;  // of the time to send a workgroup's last tile
+  double lane_store_extra = 0.00665;   // where lanes store, and not TMA
+  double transposed_store_extra = 0.356;
+  double split_sector_extra = 0.453;    // where lines of D start in the middle of 32 bytes
+  double alternating_exposure = 0.456;  // of the epilogue that the other team does not hide
   // Joining parts.
-  double cluster_sum_bytes_per_clock = 21.4;
-  double workspace_part_clocks = 1390;
-  double workspace_bytes_per_clock = 24;
-  double stream_locality_loss = 0.27;
-  double second_launch_us = 1.11;
-  double summing_bytes_per_clock = 864;  // in the second launch
-  double swapped_sum_weight = 8.61;      // of a byte of D, against one of the parts
+  double cluster_sum_bytes_per_clock = 21;
+  double workspace_part_clocks = 1440;
+  double workspace_bytes_per_clock = 24.1;
+  double stream_locality_loss = 0.263;
+  double second_launch_us = 1.12;
+  double summing_bytes_per_clock = 830;  // in the second launch
+  double swapped_sum_weight = 8.53;      // of a byte of D, against one of the parts
   // Each launch.
   double launch_us = 0.89;
-  double wave_launch_us = 0.00716;
-  double stage_setup_us = 0.0117;
-  double first_stage_bytes_per_clock = 122;
-  double tail_line_clocks = 0.975;  // for the zeros past the end of K
-  double unshared_sm_us = 0.0775;   // if the next kernel cannot start beside this one
-  double cluster_launch_us = 0.0702;
+  double wave_launch_us = 0.00701;
+  double stage_setup_us = 0.0122;
+  double first_stage_bytes_per_clock = 118;
+  double tail_line_clocks = 0.965;  // for the zeros past the end of K
+  double unshared_sm_us = 0.0816;   // if the next kernel cannot start beside this one
+  double cluster_launch_us = 0.0704;
   // Where stores are deferred. `fit --from deferred_latency` fits only the constants from here on.
-  double deferred_latency = 0.57;    // of load_latency: loads wait behind no burst
-  double deferred_exposure = 0.845;  // of the time to send a tile
+  double deferred_latency = 0.555;   // of load_latency: loads wait behind no burst
+  double deferred_exposure = 0.844;  // of the time to send a tile
   // Decoding and promoting, for one warpgroup that waits for its own multiplies.
-  double piece_clocks = 23.8;
-  double stage_clocks = 137;    // where no pending piece hides the wait for a stage
-  double add_clocks = 1.92;     // for each sum
-  double scale_clocks = 1.66;   // for each of a lane's scales
-  double remote_clocks = 34.4;  // to release a stage in another workgroup
+  double piece_clocks = 26.7;
+  double stage_clocks = 158;    // where no pending piece hides the wait for a stage
+  double add_clocks = 1.87;     // for each sum
+  double scale_clocks = 1.47;   // for each of a lane's scales
+  double remote_clocks = 31.3;  // to release a stage in another workgroup
   double chunk_clocks = 12.8;
-  double decode_clocks = 2.09;   // for each instruction
-  double decode_overlap = 1.19;  // of its multiplies' time, that it waits
+  double decode_clocks = 2.61;    // for each instruction
+  double decode_overlap = 0.953;  // of its multiplies' time, that it waits
   // For all waves together.
-  double lane_weight = 0.842;
-  double batch_clocks = 84.4;  // for each piece or chunk
-  double scale_read_clocks = 1.46;
-  double narrow_clocks = 11.4;  // added to a promoted wgmma's time in shared memory
-  double lane_energy = 1.42;
-  double scale_entry_clocks = 0.082;
-  double short_line_extra = 0.203;  // for codes that are read in less than whole cache lines
+  double lane_weight = 0.635;
+  double batch_clocks = 89.6;  // for each piece or chunk
+  double scale_read_clocks = 1.75;
+  double narrow_clocks = 12.5;  // added to a promoted wgmma's time in shared memory
+  double lane_energy = 1.79;
+  double scale_entry_clocks = 0.0817;
+  double short_line_extra = 0.204;  // for codes that are read in less than whole cache lines
   // Where the producers' lanes load a side: for each K tile, each vector, and each axis of a fold.
   double feed_step_clocks = 150;
   double feed_clocks = 20;
