@@ -383,6 +383,17 @@ TEST(Fp8Output, GivenScalesAndPlainCastsNeedNoLaterLaunch) {
   }
 }
 
+TEST(Fp8Output, TilesMayEndInTheMiddleOfAVector) {
+  for (const char* tile : {"64x8x64", "64x24x64", "64x136x64"}) {
+    const std::string config = fmt::format("pipeline=specialized,reduction=none,tile={}", tile);
+    expect_right({.config = config + ",swap=0", .output = fp8, .n = 288});
+    expect_right({.config = config + ",swap=1", .output = fp8, .m = 288, .order = {true}});
+  }
+  expect_right({.config = "pipeline=specialized,reduction=none,tile=64x48x64,swap=0",
+                .gate = Gate::halves,
+                .output = fp8});
+}
+
 TEST(Fp8Output, HasNoRace) {
   for (const Case& of : std::vector<Case>{{.config = wide_tile,
                         .gate = Gate::halves,

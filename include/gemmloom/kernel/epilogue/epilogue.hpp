@@ -29,6 +29,12 @@ constexpr int patches_per_wave(const Spec& spec) {
          ceil_div(stored_per_wave(spec, Side::b), patch_columns(spec));
 }
 
+/// FP8 tiles that are an odd number of eights wide start and end in the middle of a vector of D.
+constexpr bool stores_half_vectors(const Spec& spec) {
+  return !spec.stores_transposed() &&
+         stored_per_wave(spec, Side::b) * bytes_of(spec.output) % vector_bytes != 0;
+}
+
 constexpr int epilogue_bytes_per_wave(const Spec& spec) {
   return spec.store == Store::direct ? 0 : spec.store_buffers * patch_tile(spec).bytes();
 }
@@ -45,6 +51,7 @@ constexpr const char* why_not_epilogue(const Spec& spec) {
   if (spec.target != Target::sm_90a) return "a TMA store needs an sm_90 chip";
   if (spec.listed) return "a list has no tensor maps for a TMA store";
   if (!spec.d_vectors) return "a TMA store needs D's lines to be whole, aligned 16-byte vectors";
+  if (stores_half_vectors(spec)) return "a TMA store needs tiles that are whole vectors wide";
   if (stored_per_wave(spec, Side::b) < patch_columns(spec)) {
     return "a TMA store needs 128 bytes of each row of D in one wave";
   }
@@ -316,7 +323,7 @@ class Epilogue {
   /// Neighbouring lanes store neighbouring vectors, or elements where D has no vectors.
   template <int Width>
   GEMMLOOM_INLINE void copy_out(Shared buffer, int group, Coord corner) const {
-    using Piece = Choose<S.d_vectors, Vector<u32>, Element>;
+    using Piece = Choose<S.d_vectors, Vector<u32, stores_half_vectors(S) ? 2 : 4>, Element>;
     constexpr TileLayout tile = patch_tile(S);
     constexpr u32 per_piece = sizeof(Piece) / size;
     constexpr u32 per_line = (transposed ? patch_rows : Width) / per_piece;
