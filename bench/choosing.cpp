@@ -24,13 +24,13 @@ double time_choice(const cli::Workload& gemm, const Chip& chip) {
 
 void summarise(const char* what, const std::vector<double>& times) {
   if (times.empty()) return;
-  fmt::print("{}: median {:.1f} us, most {:.1f} us\n", what, cli::time_of(times).microseconds,
+  fmt::print("{}: typically {:.1f} us, most {:.1f} us\n", what, cli::time_of(times).microseconds,
              std::ranges::max(times));
 }
 
 /// Only menus are remembered, so each later call does what one at a new M would.
 void time_sheet(const char* file, const Chip& chip) {
-  std::vector<double> plannings, medians;
+  std::vector<double> plannings, repeats;
   std::set<Weight> weights;
   fmt::print("{:>10} {:>10}\n", "first, us", "later, us");
   for (const cli::SheetRow& row : cli::read_sheet(file).rows) {
@@ -40,12 +40,12 @@ void time_sheet(const char* file, const Chip& chip) {
       if (weight && weights.insert(*weight).second) plannings.push_back(first);
       std::vector<double> times(9);
       for (double& time : times) time = time_choice(gemm, chip);
-      medians.push_back(cli::time_of(times).microseconds);
-      fmt::print("{:10.1f} {:10.1f}  {}\n", first, medians.back(), row.summary());
+      repeats.push_back(cli::time_of(times).microseconds);
+      fmt::print("{:10.1f} {:10.1f}  {}\n", first, repeats.back(), row.summary());
     }
   }
   summarise("a weight's first product", plannings);
-  summarise("later ones", medians);
+  summarise("later ones", repeats);
 }
 
 }  // namespace
