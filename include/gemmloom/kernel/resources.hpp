@@ -44,11 +44,8 @@ constexpr int tile_registers(const Spec& spec, const Needs& needs) {
                      greater(needs.fragment_tiles, 1) * (lane_scale_registers(spec, Side::a) +
                                                          lane_scale_registers(spec, Side::b));
   // ptxas issues about half of a promoted K tile's multiplies before it adds the first.
-  const int parts =
-      spec.promotes && !is_amd(spec.target)
-          ? spec.sums_per_lane() *
-                (spec.instruction == Instruction::mma ? greater(k_slices(spec) / 2, 1) : 1)
-          : 0;
+  const int in_flight = spec.instruction == Instruction::mma ? greater(k_slices(spec) / 2, 1) : 1;
+  const int parts = spec.promotes && !is_amd(spec.target) ? in_flight * spec.sums_per_lane() : 0;
   const int lookup = lookup_registers(spec, spec.users_a(), vectors_per_lane(spec, spec.users_a()));
   return scales + parts + lookup +
          (spec.sums_per_lane() * spec.sum_bytes() + needs.staged_tiles * staged +

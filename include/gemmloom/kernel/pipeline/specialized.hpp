@@ -40,8 +40,9 @@ struct SpecializedPipeline {
   GEMMLOOM_INLINE static void init(Parts& parts) {
     constexpr Spec spec = Parts::spec;
     const Barriers<spec.stages> barriers{parts.mbarriers()};
-    GEMMLOOM_UNROLL  // in a loop, ptxas fences each turn
-        for (int slot = 0; slot < spec.stages; ++slot) {
+    // In a loop, ptxas fences each turn.
+    GEMMLOOM_UNROLL
+    for (int slot = 0; slot < spec.stages; ++slot) {
       barriers.full(slot).init(fillers(spec));
       barriers.empty(slot).init(spec.waves() * spec.suppliers());
     }
