@@ -32,15 +32,7 @@ add_link_options(LINKER:--gc-sections)
 find_package(Threads REQUIRED)
 include(cmake/dependencies.cmake)
 include(cmake/cuda_headers.cmake)
-
-# The .cpp files under `folder`. Folders named cuda/ need the toolkit's headers.
-function(gemmloom_sources result folder)
-  file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} ${folder}/*.cpp)
-  if(NOT GEMMLOOM_HAS_CUDA)
-    list(FILTER sources EXCLUDE REGEX "/cuda/")
-  endif()
-  set(${result} ${sources} PARENT_SCOPE)
-endfunction()
+include(cmake/units.cmake)
 
 # The library, with its insides open to the command and the tests.
 set(kernel_headers_cpp ${PROJECT_BINARY_DIR}/generated/kernel_headers.cpp)
@@ -53,15 +45,13 @@ add_custom_command(
   COMMENT "Embedding the kernel headers"
   VERBATIM)
 
-gemmloom_sources(core_sources src)
-list(FILTER core_sources EXCLUDE REGEX "^src/cli/")
-add_library(gemmloom_core STATIC ${core_sources} ${kernel_headers_cpp})
+gemmloom_units(core_units src EXCEPT "^src/cli/")
+add_library(gemmloom_core STATIC ${core_units} ${kernel_headers_cpp})
 target_include_directories(gemmloom_core PUBLIC include src)
 target_include_directories(gemmloom_core SYSTEM PUBLIC ${GEMMLOOM_BOOST_INCLUDE}
                                                        ${GEMMLOOM_JSON_INCLUDE})
 target_compile_definitions(gemmloom_core PUBLIC GEMMLOOM_VERSION="${PROJECT_VERSION}")
-target_link_libraries(gemmloom_core PUBLIC gemmloom_cuda_headers fmt::fmt-header-only
-                                           Threads::Threads ${CMAKE_DL_LIBS})
+target_link_libraries(gemmloom_core PUBLIC fmt::fmt-header-only Threads::Threads ${CMAKE_DL_LIBS})
 
 # The library as users link it.
 add_library(gemmloom_shared SHARED $<TARGET_OBJECTS:gemmloom_core>)
@@ -75,9 +65,8 @@ set_target_properties(gemmloom_shared PROPERTIES OUTPUT_NAME gemmloom EXPORT_NAM
                       LINK_DEPENDS ${PROJECT_SOURCE_DIR}/cmake/exports.map)
 add_library(gemmloom::gemmloom ALIAS gemmloom_shared)
 
-gemmloom_sources(cli_sources src/cli)
-list(REMOVE_ITEM cli_sources src/cli/main.cpp)
-add_library(gemmloom_cli STATIC ${cli_sources})
+gemmloom_units(cli_units src/cli EXCEPT "/main.cpp$")
+add_library(gemmloom_cli STATIC ${cli_units})
 target_include_directories(gemmloom_cli SYSTEM PUBLIC ${GEMMLOOM_CLI11_INCLUDE})
 target_link_libraries(gemmloom_cli PUBLIC gemmloom_core)
 include(cmake/verification_text.cmake)

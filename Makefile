@@ -6,9 +6,10 @@ export PYTHON ?= python3
 
 FOLDERS = $(wildcard include src python tests bench examples)
 CXX_FILES = $(shell find $(FOLDERS) -name '*.cpp' -o -name '*.hpp' -o -name '*.[ch]')
-TYPED_PYTHON = python/gemmloom $(shell find bench examples -name '*.py')
-# These are compiled at run time, so clang-tidy would not meet them through the build.
-KERNEL_HEADERS = $(filter include/gemmloom/kernel/%.hpp bench/%.hpp examples/%.hpp,$(CXX_FILES))
+TYPED_PYTHON = python/gemmloom $(shell find bench examples scripts -name '*.py')
+# clang-tidy would not meet these through the build: the headers are compiled at run time.
+UNBUILT = $(filter include/gemmloom/kernel/%.hpp bench/%.hpp examples/%.hpp,$(CXX_FILES)) \
+  $(wildcard src/*/no_cuda/*.cpp)
 CONFIGURE = cmake -S . -B $(BUILD) -G Ninja $(CMAKE_FLAGS)
 CTEST = ctest --test-dir $(BUILD) -j $(JOBS) --output-on-failure --no-tests=error
 # Each prints the path of an interpreter that has these packages, and installs them if need be.
@@ -52,12 +53,7 @@ test-all: all
 lint: configure lint-python
 	@scripts/install.sh lint
 	@clang-format-14 --dry-run -Werror $(CXX_FILES)
-	@printf '%s\n' $(KERNEL_HEADERS) | xargs -P $(JOBS) -I{} \
-	  clang-tidy-14 --quiet --checks=-misc-unused-using-decls {} -- \
-	  -std=c++20 -Iinclude -Wno-pragma-once-outside-header
-	@# fmt's own definitions would take a quarter of the time.
-	run-clang-tidy-14 -quiet -j $(JOBS) -p $(BUILD) -extra-arg=-UFMT_HEADER_ONLY \
-	  '^$(CURDIR)/(src|python|tests|bench|examples)/'
+	$(PYTHON) scripts/tidy.py $(BUILD) $(JOBS) $(UNBUILT)
 
 lint-python:
 	@python=$$($(LINT_PYTHON)) && packages=$$($(TEST_PYTHON)) && \

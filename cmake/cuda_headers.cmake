@@ -1,7 +1,6 @@
 # Only CUDA's headers are needed to build: its libraries are opened at run time.
-# Defines GEMMLOOM_HAS_CUDA and the target gemmloom_cuda_headers.
+# Defines GEMMLOOM_HAS_CUDA and GEMMLOOM_CUDA_OPTIONS, for the code that includes them.
 set(GEMMLOOM_HAS_CUDA 0)
-add_library(gemmloom_cuda_headers INTERFACE)
 
 if(GEMMLOOM_CUDA)
   find_path(GEMMLOOM_CUDA_INCLUDE nvrtc.h HINTS ENV CUDA_HOME ENV CUDA_PATH PATHS /usr/local/cuda
@@ -15,11 +14,9 @@ if(GEMMLOOM_CUDA)
   endif()
 endif()
 
-target_compile_definitions(gemmloom_cuda_headers INTERFACE GEMMLOOM_HAS_CUDA=${GEMMLOOM_HAS_CUDA})
 if(GEMMLOOM_HAS_CUDA)
   cmake_path(GET GEMMLOOM_CUDA_INCLUDE PARENT_PATH toolkit)
-  target_include_directories(gemmloom_cuda_headers SYSTEM INTERFACE ${GEMMLOOM_CUDA_INCLUDE})
-  target_compile_definitions(gemmloom_cuda_headers INTERFACE GEMMLOOM_CUDA_ROOT="${toolkit}")
+  set(GEMMLOOM_CUDA_OPTIONS -isystem${GEMMLOOM_CUDA_INCLUDE} "-DGEMMLOOM_CUDA_ROOT=\"${toolkit}\"")
   message(STATUS "CUDA back end: on, with the toolkit in ${toolkit}")
 else()
   message(STATUS "CUDA back end: off (it needs the headers of CUDA 12 or later)")

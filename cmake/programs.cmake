@@ -35,11 +35,11 @@ enable_testing()
 file(GLOB test_folders CONFIGURE_DEPENDS LIST_DIRECTORIES true tests/*)
 foreach(folder IN LISTS test_folders)
   cmake_path(GET folder FILENAME area)
-  gemmloom_sources(sources tests/${area})
-  if(NOT sources OR area STREQUAL "doubles")
+  gemmloom_units(units tests/${area})
+  if(NOT units OR area STREQUAL "doubles")
     continue()
   endif()
-  add_executable(${area}_tests ${sources})
+  add_executable(${area}_tests ${units})
   target_include_directories(${area}_tests PRIVATE tests)
   target_compile_options(${area}_tests PRIVATE -O1) # tests spend their time compiling
   target_compile_definitions(
@@ -54,8 +54,8 @@ foreach(folder IN LISTS test_folders)
 endforeach()
 
 # A stand-in for HIP and rocBLAS, under their names. Only hip_tests and its children load it.
-gemmloom_sources(sources tests/doubles)
-add_library(hip_double SHARED ${sources})
+gemmloom_units(units tests/doubles)
+add_library(hip_double SHARED ${units})
 target_include_directories(hip_double PRIVATE tests)
 target_link_libraries(hip_double PRIVATE gemmloom_cli)
 set_target_properties(hip_double PROPERTIES OUTPUT_NAME amdhip64 SOVERSION 7

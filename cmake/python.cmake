@@ -5,9 +5,8 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
 find_package(nanobind CONFIG REQUIRED)
 
 set(package ${PROJECT_BINARY_DIR}/python/gemmloom)
-file(GLOB native_sources CONFIGURE_DEPENDS python/native/*.cpp)
-nanobind_add_module(gemmloom_native NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN gemmloom
-                    ${native_sources})
+gemmloom_units(units python/native)
+nanobind_add_module(gemmloom_native NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN gemmloom ${units})
 target_link_libraries(gemmloom_native PRIVATE gemmloom_core)
 # Another copy of gemmloom in the process must not be mistaken for this one.
 target_link_options(gemmloom_native PRIVATE LINKER:--exclude-libs,ALL)

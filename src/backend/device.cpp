@@ -9,13 +9,6 @@
 
 namespace gemmloom {
 
-#if !GEMMLOOM_HAS_CUDA
-Device* cuda::current_device() { return nullptr; }
-bool cuda::with_gpu(int /*ordinal*/, const std::function<void(Device&)>& /*use*/) { return false; }
-std::string cuda::absence() { return "this build has no CUDA back end"; }
-const Runtime& cuda::runtime() { throw Error(absence()); }
-#endif
-
 namespace {
 
 Device* current_gpu(std::string_view chip) {

@@ -8,11 +8,7 @@
 #include "plan/preshuffled_b.hpp"
 
 namespace gemmloom::cli {
-namespace {
-
-constexpr std::size_t guard_bytes = 1024;
-
-}  // namespace
+namespace {}  // namespace
 
 void require_host_memory(double bytes) {
   const double installed =

@@ -10,6 +10,9 @@
 
 namespace gemmloom::cli {
 
+/// Before and after each operand.
+constexpr std::int64_t guard_bytes = 1024;
+
 /// A number made of these bytes is not the NaN that a GPU produces. It is a NaN in every type but
 /// the integers, FP4 and FNUZ, where it is not 0.
 constexpr std::uint8_t poison = 0xff;

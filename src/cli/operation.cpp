@@ -17,7 +17,6 @@ namespace {
 using plain::Index;
 using plain::Tally;
 
-constexpr Index guard_bytes = 1024;
 /// The host's reference stops at about this many multiply-adds, though not below `least_sample`
 /// elements or `least_runs` runs.
 constexpr double reference_budget = 0x1p26;

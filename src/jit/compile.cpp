@@ -61,14 +61,6 @@ Binary compile(const Compiler& compiler, const KernelSource& source, Caching cac
 
 }  // namespace
 
-#if !GEMMLOOM_HAS_CUDA
-bool nvrtc_available() { return false; }
-
-Compiler nvrtc_compiler(const Chip& /*chip*/) {
-  throw Error("this build cannot compile GPU kernels: install the CUDA toolkit, and build again");
-}
-#endif
-
 Binary compile_for_emulator(const KernelSource& source, Caching caching) {
   return compile(host_compiler(), source, caching);
 }

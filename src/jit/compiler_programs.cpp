@@ -16,8 +16,8 @@ std::string file_version(const std::filesystem::path& file) {
                      last_write_time(file).time_since_epoch().count());
 }
 
-Binary compile(const std::filesystem::path& program, const KernelSource& source,
-               const Headers& headers, Flags flags) {
+Binary compile_with(const std::filesystem::path& program, const KernelSource& source,
+                    const Headers& headers, Flags flags) {
   TemporaryFolder folder;
   for (const Header& header : headers) {
     folder.add(header.name, with_origin(header.origin, header.text));
@@ -45,7 +45,7 @@ Compiler host_compiler() {
                 "-Wl,--no-undefined",
                 // A large frame must not step over the guard page of a lane's stack.
                 "-fstack-clash-protection"},
-      .compile = std::bind_front(compile, *program),
+      .compile = std::bind_front(compile_with, *program),
   };
 }
 
@@ -71,7 +71,7 @@ Compiler amd_compiler(const Chip& chip) {
                 "-mllvm", "-disable-promote-alloca-to-lds",
                 // The version that ROCm 6 itself emits; clang's default is newer.
                 "-mcode-object-version=5"},
-      .compile = std::bind_front(compile, *program),
+      .compile = std::bind_front(compile_with, *program),
   };
 }
 

@@ -40,8 +40,8 @@ void check_floats(const ConstView& view, std::string_view name) {
   throw InvalidArgument(fmt::format("{} is {}: use bf16, f16 or f32", name, name_of(view.dtype)));
 }
 
-void check_sizes(const ConstView& view, std::string_view name, int64_t rows, int64_t columns,
-                 std::string_view meaning) {
+void check_dimensions(const ConstView& view, std::string_view name, int64_t rows, int64_t columns,
+                      std::string_view meaning) {
   if (view.rows == rows && view.columns == columns) return;
   throw InvalidArgument(fmt::format("{} is {}x{}, but must be {}x{} ({})", name, view.rows,
                                     view.columns, rows, columns, meaning));
@@ -54,9 +54,9 @@ void check_routing(const Routing& routing, int64_t tokens) {
   if (ids.dtype != DType::int32 && ids.dtype != DType::int64)
     throw InvalidArgument(fmt::format("the ids are {}: use int32 or int64", name_of(ids.dtype)));
   check_floats(routing.weights, "the matrix of routing weights");
-  check_sizes(ids, "the matrix of ids", tokens, ids.columns, "tokens x choices");
-  check_sizes(routing.weights, "the matrix of routing weights", tokens, ids.columns,
-              "tokens x choices");
+  check_dimensions(ids, "the matrix of ids", tokens, ids.columns, "tokens x choices");
+  check_dimensions(routing.weights, "the matrix of routing weights", tokens, ids.columns,
+                   "tokens x choices");
   if (tokens * ids.columns > max_extent) {
     throw InvalidArgument(fmt::format("there are {} ids, and one call can have {}",
                                       tokens * ids.columns, max_extent));
@@ -104,15 +104,16 @@ int64_t check_shapes(const ConstView& x, const Experts& gate_up, const Experts& 
         fmt::format("gate_up's N is {}: with a gate, it must be even", first.columns));
   }
   const int64_t hidden = first.columns / halves;
-  check_sizes(first, "each K x N matrix of gate_up", x.columns, first.columns, "K is x's width");
-  check_sizes(down.weights, "each K x N matrix of down", hidden, down.weights.columns,
-              halves == 1 ? "K is gate_up's N" : "K is half of gate_up's N");
-  check_sizes(y, "y", x.rows, down.weights.columns, "tokens x down's N");
+  check_dimensions(first, "each K x N matrix of gate_up", x.columns, first.columns,
+                   "K is x's width");
+  check_dimensions(down.weights, "each K x N matrix of down", hidden, down.weights.columns,
+                   halves == 1 ? "K is gate_up's N" : "K is half of gate_up's N");
+  check_dimensions(y, "y", x.rows, down.weights.columns, "tokens x down's N");
   check_layer(gate_up, "gate_up", first.batch, routing.input_format ? DType::bf16 : x.dtype);
   check_layer(down, "down", first.batch, y.dtype);
   for (const Epilogue::Tensor& tensor : options.epilogue.tensors) {
-    check_sizes(tensor.view, fmt::format("the epilogue's tensor '{}'", tensor.name), 1,
-                tensor.view.columns == 1 ? 1 : hidden, "the same for every token");
+    check_dimensions(tensor.view, fmt::format("the epilogue's tensor '{}'", tensor.name), 1,
+                     tensor.view.columns == 1 ? 1 : hidden, "the same for every token");
   }
   return hidden;
 }
@@ -201,18 +202,18 @@ void add_routing(Sequence& sequence, const ConstView& ids, const Order& order) {
 }
 
 /// One layer's product, described, so that both are checked before anything is compiled.
-struct Product {
+struct LayerProduct {
   Problem problem;
   Operands operands;
 };
 
 /// Completes `options`, and appends the layer's memory to `arguments`.
-Product describe_layer(const std::string& name, const ConstView& a, const Experts& layer,
-                       const View& d, Options options, std::vector<Argument>& arguments) {
+LayerProduct describe_layer(const std::string& name, const ConstView& a, const Experts& layer,
+                            const View& d, Options options, std::vector<Argument>& arguments) {
   options.bias = layer.bias;
   options.b_scales = layer.scales;
   options.b_preshuffled = layer.preshuffled;
-  Product product;
+  LayerProduct product;
   try {
     product = {describe(a, layer.weights, d, options), operands_of(a, layer.weights, d, options)};
   } catch (const InvalidArgument& error) {
@@ -300,7 +301,7 @@ BoundCall moe_call(Device& device, const ConstView& x, const Experts& gate_up, c
   if (choices > 0) {
     if (routing.input_format) add_quantizing(sequence, x, codes);
     add_routing(sequence, routing.ids, order);
-    for (const Product& product : products)
+    for (const LayerProduct& product : products)
       sequence.add_product(product.problem, product.operands, options);
   }
   add_combining(sequence, rows, order, routing.weights, y);

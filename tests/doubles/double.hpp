@@ -37,8 +37,19 @@ void require(bool rule, const char* text) noexcept;
 bool queue(hip::hipStream_t stream, double microseconds);
 bool is_allocated(const void* first, std::size_t bytes);
 
+/// Becomes either library's status.
+struct Failure {
+  int code;
+  template <class Status>
+  operator Status() const {  // NOLINT(google-explicit-constructor)
+    return static_cast<Status>(code);
+  }
+};
+
 }  // namespace gemmloom::doubles
 
-#define ENTER() \
-  if (const int code = ::gemmloom::doubles::enter(__func__)) return static_cast<Status>(code)
+#define ENTER()                                                                                    \
+  if (const int code = ::gemmloom::doubles::enter(__func__)) return ::gemmloom::doubles::Failure { \
+      code                                                                                         \
+    }
 #define REQUIRE(...) ::gemmloom::doubles::require(__VA_ARGS__, #__VA_ARGS__)

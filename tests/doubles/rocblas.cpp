@@ -14,7 +14,7 @@ namespace {
 
 using cli::plain::Format;
 using cli::plain::Matrix;
-using Status = rocblas_status;
+using BlasStatus = rocblas_status;
 
 /// Column-major, as BLAS defines it. `rows` and `columns` count after any transpose.
 Matrix matrix_of(const void* first, rocblas_datatype type, int rows, int columns, int leading,

@@ -20,12 +20,6 @@ using Words = std::array<u32, 4>;
 
 constexpr std::array amd_targets{gfx942, gfx950, gfx1030, gfx1100, gfx1201};
 
-void expect_fault(const HandLaunch& launch, const std::string& text, const HandKernel& kernel) {
-  EXPECT_THAT([&] { launch.run(kernel); },
-              testing::ThrowsMessage<emulator::Fault>(testing::HasSubstr(text)))
-      << name_of(launch.chip.target);
-}
-
 /// Enough of one lane's registers for any operand.
 struct Registers {
   alignas(double) std::array<std::byte, 64> bytes{};

@@ -289,11 +289,6 @@ TEST(ScaledMfma, TakesExtremeScales) {
   expect_scaled(one, 0, 255, testing::IsNan());
 }
 
-void expect_fault(const HandLaunch& launch, const std::string& text, const HandKernel& kernel) {
-  EXPECT_THAT([&] { launch.run(kernel); },
-              testing::ThrowsMessage<emulator::Fault>(testing::HasSubstr(text)));
-}
-
 TEST(NarrowInstructions, AreRefusedWhereTheHardwareHasNone) {
   std::array<float, 32> d{};
   const auto group = [&](const std::string& text, const detail::hooks::GroupMultiply& instruction) {

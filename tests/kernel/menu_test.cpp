@@ -13,7 +13,7 @@
 namespace gemmloom::tests {
 namespace {
 
-const std::vector<cli::Fields> kinds = {
+const std::vector<cli::Fields> weights = {
     {},
     {{"layout", "rr"}, {"bias", "1"}},
     {{"batch_invariant", "1"}},
@@ -30,7 +30,7 @@ Problem plain(std::int64_t m, std::int64_t n, std::int64_t k, const cli::Fields&
 
 TEST(Menu, BoundsTheKernelsOfAWeight) {
   const Chip chip = find_chip("h100");
-  for (const cli::Fields& kind : kinds) {
+  for (const cli::Fields& kind : weights) {
     for (const auto& [n, k] : {std::pair{6144, 4096}, {200, 30000}, {5002, 1002}}) {
       std::set<std::string> kernels;
       for (std::int64_t m = 1; m <= 16384; m += 1 + m / 40) {

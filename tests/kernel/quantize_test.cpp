@@ -121,7 +121,7 @@ TEST(Quantize, DividesAsF32Does) {
   blocks.expect(x, codes, scales);
 }
 
-struct Case {
+struct Conversion {
   int64_t rows, columns;
   Blocks blocks;
   DType code = DType::fp8_e4m3;
@@ -131,7 +131,7 @@ struct Case {
 };
 
 /// Rows and runs of columns differ in size, so that a scale from the wrong block shows.
-void expect_right(const Case& of, Device& device = open_device()) {
+void expect_right(const Conversion& of, Device& device = open_device()) {
   SCOPED_TRACE(fmt::format("{}x{} in blocks of {}x{} to {}", of.rows, of.columns, of.blocks.rows,
                            of.blocks.columns, name_of(of.code)));
   Array x(device, of.input, of.rows, of.columns, of.x_order, of.batch);
@@ -145,7 +145,7 @@ void expect_right(const Case& of, Device& device = open_device()) {
   of.blocks.expect(x, codes, scales);
 }
 
-const std::vector<Case> usual_cases = {
+const std::vector<Conversion> usual_conversions = {
     {19, 400, {1, 128, ScaleRule::ratio, DType::f32, by_columns}},
     {19, 400, {1, 32, ScaleRule::round_up, DType::e8m0}},
     {9, 333, {1, 32, ScaleRule::ocp, DType::e8m0}, DType::fp4_e2m1, {}, {.padding = 19}},
@@ -155,14 +155,14 @@ const std::vector<Case> usual_cases = {
     {136, 144, {128, 128}, DType::fp8_e4m3_fnuz, {}, by_columns}};
 
 TEST(Quantize, HoldsTheUsualBlocks) {
-  for (const Case& of : usual_cases) expect_right(of);
-  for (const int i : {0, 5}) expect_right(usual_cases[i], open_device("mi300x"));
+  for (const Conversion& of : usual_conversions) expect_right(of);
+  for (const int i : {0, 5}) expect_right(usual_conversions[i], open_device("mi300x"));
 }
 
 TEST(Quantize, TakesAnyBlockAndStrides) {
   const Order spread{.padding = 1, .step = 3};
   const DType fp8 = DType::fp8_e4m3;
-  for (const Case& of : std::vector<Case>{
+  for (const Conversion& of : std::vector<Conversion>{
            {1100, 40, {0, 0}, fp8, {}, {}, DType::bf16, 2},
            {2, 17000, {1, 0}},
            {70, 45, {0, 1}, fp8, spread, spread},
@@ -258,7 +258,7 @@ TEST(Quantize, BadArgumentsAreRefused) {
               ThrowsMessage<InvalidArgument>(HasSubstr("the result is a null pointer")));
 }
 
-std::vector<detail::QuantizeSpec> kernels_of(const Case& of) {
+std::vector<detail::QuantizeSpec> kernels_of(const Conversion& of) {
   const Array x(open_device(), of.input, of.rows, of.columns, of.x_order);
   const Array codes(open_device(), of.code, of.rows, of.columns, of.code_order);
   const Array scales = of.blocks.scales_for(open_device(), codes.view());
@@ -272,13 +272,13 @@ std::vector<detail::QuantizeSpec> kernels_of(const Case& of) {
 }
 
 TEST(Quantize, TheUsualBlocksTakeOneLaunch) {
-  for (const Case& of : usual_cases) EXPECT_EQ(kernels_of(of).size(), 1U);
+  for (const Conversion& of : usual_conversions) EXPECT_EQ(kernels_of(of).size(), 1U);
 }
 
 void expect_clean_on(const Chip& chip) {
-  std::vector<Case> cases = usual_cases;
+  std::vector<Conversion> cases = usual_conversions;
   cases.push_back({1100, 40, {0, 0}});
-  for (const Case& of : cases) {
+  for (const Conversion& of : cases) {
     for (const detail::QuantizeSpec& spec : kernels_of(of))
       expect_clean_code(quantize_source(chip.target, spec), chip);
   }

@@ -395,7 +395,7 @@ TEST(Einsum, NamesWhatIsWrongWithItsTensorsAndOptions) {
 
 // Convolution
 
-struct Layer {
+struct ConvLayer {
   TensorSizes x, weight;
   Convolution convolution{};
   DType dtype = DType::bf16;
@@ -436,8 +436,8 @@ struct Layer {
 enum class Pass { forward, fused, input_grad, weight_grad };
 enum class Order { channels_last, channels_first, any };
 
-BoundCall check_layer(const Layer& layer, Pass pass, Order order, Options options, Random& random,
-                      Device& device = emulated()) {
+BoundCall check_layer(const ConvLayer& layer, Pass pass, Order order, Options options,
+                      Random& random, Device& device = emulated()) {
   SCOPED_TRACE(fmt::format("pass {} of {}", static_cast<int>(pass), layer.text()));
   const auto make = [&](const TensorSizes& shape) {
     const auto kind = order == Order::any ? static_cast<Order>(random() % 3) : order;
@@ -487,15 +487,15 @@ BoundCall check_layer(const Layer& layer, Pass pass, Order order, Options option
   return call;
 }
 
-Layer random_layer(Random& random, int axes) {
+ConvLayer random_layer(Random& random, int axes) {
   const int64_t groups = pick(random, {1, 1, 2, 3});
   const auto count = [&](const TensorSizes& choices) {
     return random() % 30 == 0 ? 0 : pick(random, choices);
   };
   const int64_t channels = count({1, 3, 8, 8});
-  Layer layer{{count({1, 2, 3}), groups * channels},
-              {groups * count({1, 5, 8, 8}), channels},
-              {{}, {}, {}, groups}};
+  ConvLayer layer{{count({1, 2, 3}), groups * channels},
+                  {groups * count({1, 5, 8, 8}), channels},
+                  {{}, {}, {}, groups}};
   for (int i = 0; i < axes; ++i) {
     const int64_t taps = pick(random, {1, 1, 2, 3}), dilation = pick(random, {1, 1, 2});
     const int64_t padding = pick(random, {0, 0, 1, 2});
@@ -523,7 +523,7 @@ TEST(WideConvolution, HasTheWeightGradientOfPlainLoops) {
 
 TEST(Convolution, CopiesNoImagesThatHaveTheirChannelsLast) {
   Random random(6);
-  const Layer layer{{2, 16, 6, 5}, {16, 8, 3, 3}, {{2, 1}, {1}, {1}, 2}};
+  const ConvLayer layer{{2, 16, 6, 5}, {16, 8, 3, 3}, {{2, 1}, {1}, {1}, 2}};
   for (const Pass pass : {Pass::forward, Pass::weight_grad}) {
     const BoundCall call = check_layer(layer, pass, Order::channels_last, {}, random);
     EXPECT_EQ(call.products.size(), 1);
@@ -553,7 +553,7 @@ TEST(Convolution, WritesChannelsFirstAsABatchOfImages) {
 
 TEST(Convolution, GivesZerosForASumOfNothing) {
   Random random(12);
-  const auto check = [&](const Layer& layer, Pass pass) {
+  const auto check = [&](const ConvLayer& layer, Pass pass) {
     check_layer(layer, pass, Order::channels_last, few_kernels(), random);
   };
   check({{2, 0, 5}, {8, 0, 3}}, Pass::forward);
@@ -563,7 +563,7 @@ TEST(Convolution, GivesZerosForASumOfNothing) {
 
 TEST(WideConvolution, TakesWideFloats) {
   Random random(9);
-  Layer layer{{2, 3, 7}, {5, 3, 3}, {{2}, {1}}, DType::f32};
+  ConvLayer layer{{2, 3, 7}, {5, 3, 3}, {{2}, {1}}, DType::f32};
   check_layer(layer, Pass::forward, Order::channels_last, {.precision = Precision::tf32}, random);
   layer.dtype = DType::f64;
   check_layer(layer, Pass::weight_grad, Order::channels_last, {}, random);
@@ -580,7 +580,7 @@ TEST(WideConvolution, VerifiesAndPassesTheAuditOnAmd) {
 
 TEST(Convolution, NamesWhatMakesItImpossible) {
   const TensorSizes x{2, 6, 5, 5}, weight{4, 6, 3, 3};
-  const std::vector<std::pair<Layer, std::string>> cases{
+  const std::vector<std::pair<ConvLayer, std::string>> cases{
       {{{2, 6}, {4, 6}}, "1 to 3 spatial dimensions"},
       {{x, {4, 6, 3}}, "the weight (4, 6, 3)"},
       {{x, {4, 5, 3, 3}}, "the input has 6 channels"},

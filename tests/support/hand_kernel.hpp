@@ -1,6 +1,8 @@
 // Runs a lambda that calls the hooks itself as an emulated kernel, with no compiler.
 #pragma once
 
+#include <gmock/gmock.h>
+
 #include <functional>
 #include <span>
 #include <vector>
@@ -77,6 +79,13 @@ struct HandLaunch {
         ->launch({workgroups, cluster_size, std::as_bytes(std::span(&kernel, 1)), regions});
   }
 };
+
+inline void expect_fault(const HandLaunch& launch, const std::string& text,
+                         const HandKernel& kernel) {
+  EXPECT_THAT([&] { launch.run(kernel); },
+              testing::ThrowsMessage<emulator::Fault>(testing::HasSubstr(text)))
+      << name_of(launch.chip.target);
+}
 
 /// One workgroup of whole waves.
 inline HandLaunch waves_on(detail::Target target, int waves = 1) {

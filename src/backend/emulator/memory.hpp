@@ -46,7 +46,7 @@ class AddressSpaces {
     }
     return {lanes_.running().event.workgroup, offset, count};
   }
-  [[nodiscard]] Bytes locate(Global at, u32 count, u32 alignment, Use use) const;
+  [[nodiscard, gnu::noinline]] Bytes locate(Global at, u32 count, u32 alignment, Use use) const;
   /// The same place in the cluster's workgroup `rank`, which must still be running.
   [[nodiscard]] Bytes in_peer(Bytes bytes, int rank) const;
 

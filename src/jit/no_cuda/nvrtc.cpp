@@ -1,0 +1,13 @@
+// NVRTC in a build that has no CUDA back end.
+#include "gemmloom/gemmloom.hpp"
+#include "jit/compiler.hpp"
+
+namespace gemmloom::jit {
+
+bool nvrtc_available() { return false; }
+
+Compiler nvrtc_compiler(const Chip& /*chip*/) {
+  throw Error("this build cannot compile GPU kernels: install the CUDA toolkit, and build again");
+}
+
+}  // namespace gemmloom::jit
