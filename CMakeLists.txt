@@ -61,7 +61,7 @@ target_link_libraries(gemmloom_shared PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 target_link_options(gemmloom_shared PRIVATE LINKER:--no-undefined
                     LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map)
 # SOVERSION rises whenever a struct in gemmloom.hpp changes.
-set_target_properties(gemmloom_shared PROPERTIES OUTPUT_NAME gemmloom EXPORT_NAME gemmloom SOVERSION 2
+set_target_properties(gemmloom_shared PROPERTIES OUTPUT_NAME gemmloom EXPORT_NAME gemmloom SOVERSION 3
                       LINK_DEPENDS ${PROJECT_SOURCE_DIR}/cmake/exports.map)
 add_library(gemmloom::gemmloom ALIAS gemmloom_shared)
 

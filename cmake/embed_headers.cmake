@@ -7,7 +7,11 @@ foreach(header IN LISTS HEADERS)
   string(APPEND entries "      {\"${name}\", \"${name}\", \"${bytes}\"},\n")
 endforeach()
 
+string(SHA256 digest "${entries}")
+
 file(WRITE ${OUTPUT} "#include \"jit/headers.hpp\"
+
+const char* const gemmloom::jit::built_in_digest = \"${digest}\";
 
 const gemmloom::jit::Headers& gemmloom::jit::built_in_headers() {
   static const auto* const headers = new Headers{

@@ -36,7 +36,7 @@ file(GLOB test_folders CONFIGURE_DEPENDS LIST_DIRECTORIES true tests/*)
 foreach(folder IN LISTS test_folders)
   cmake_path(GET folder FILENAME area)
   gemmloom_units(units tests/${area})
-  if(NOT units OR area STREQUAL "doubles")
+  if(NOT units OR area MATCHES "^(doubles|fuzz)$")
     continue()
   endif()
   add_executable(${area}_tests ${units})
@@ -49,9 +49,13 @@ foreach(folder IN LISTS test_folders)
             GEMMLOOM_BINARY_DIR="${PROJECT_BINARY_DIR}")
   target_link_libraries(${area}_tests PRIVATE gemmloom_cli GTest::gmock GTest::gtest_main)
   gtest_discover_tests(
-    ${area}_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES
+    ${area}_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES TEST_FILTER -GpuAlone.*
     PROPERTIES TIMEOUT 1200 ENVIRONMENT GEMMLOOM_CACHE_DIR=${PROJECT_BINARY_DIR}/kernel-cache)
 endforeach()
+
+add_test(NAME GpuAlone COMMAND backend_tests --gtest_filter=GpuAlone.*)
+set_tests_properties(GpuAlone PROPERTIES RUN_SERIAL ON ENVIRONMENT
+                                         GEMMLOOM_CACHE_DIR=${PROJECT_BINARY_DIR}/kernel-cache)
 
 # A stand-in for HIP and rocBLAS, under their names. Only hip_tests and its children load it.
 gemmloom_units(units tests/doubles)
@@ -64,6 +68,11 @@ add_custom_command(TARGET hip_double POST_BUILD WORKING_DIRECTORY doubles
                    COMMAND ${CMAKE_COMMAND} -E create_symlink libamdhip64.so.7 librocblas.so.5)
 target_link_libraries(hip_tests PRIVATE hip_double)
 
+# Only scripts/fuzz.sh builds it.
+add_executable(fuzz_parsers EXCLUDE_FROM_ALL tests/fuzz/parsers.cpp)
+target_link_libraries(fuzz_parsers PRIVATE gemmloom_cli -fsanitize=fuzzer)
+
+add_dependencies(backend_tests gemmloom_command)
 add_dependencies(cli_tests bench_report)
 add_dependencies(library_tests gemmloom_shared gemmloom_command)
 target_compile_definitions(library_tests PRIVATE GEMMLOOM_CMAKE="${CMAKE_COMMAND}")

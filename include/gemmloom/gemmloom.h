@@ -140,7 +140,7 @@ typedef struct gemmloom_options {
   /// In host memory, and read during the call. Null means 1.
   const double* alpha;
   double beta;
-  /// Read only when beta is not 0. It has D's type and shape, and may be D itself. A stride of 0
+  /// Null if beta is 0. It has D's type and shape, and may be D itself. A stride of 0
   /// repeats a row or a column.
   const gemmloom_view* c;
   /// Any subset of a configuration, such as "tile=128x256x64,split_k=2". The rest is chosen.
@@ -172,7 +172,7 @@ typedef struct gemmloom_options {
   int32_t gate;
   /// If not 0, B's data is what `gemmloom_preshuffle` wrote, and its strides are ignored.
   int32_t b_preshuffled;
-  /// Null, or a C++ expression that takes the activation's place. It sees the float `acc` (with a
+  /// Null, or an expression that takes the activation's place. It sees the float `acc` (with a
   /// gate, `gate` and `up`), and each tensor's element as a float, by the tensor's name.
   const char* expression;
   /// The length of the next two arrays: at most 8.
@@ -252,8 +252,8 @@ typedef struct gemmloom_tensor {
   const int64_t* strides;
 } gemmloom_tensor;
 
-/// d = alpha einsum(spec, a, b) + beta c, for a `spec` such as "bqd,bkd->bqk". `c` is read only
-/// when beta is not 0, and may be `d`.
+/// d = alpha einsum(spec, a, b) + beta c, for a `spec` such as "bqd,bkd->bqk". `c` is null
+/// if beta is 0, and may be `d`.
 GEMMLOOM_API gemmloom_status gemmloom_einsum(const char* spec, const gemmloom_tensor* a,
                                              const gemmloom_tensor* b, const gemmloom_tensor* d,
                                              const gemmloom_options* options,
@@ -313,6 +313,9 @@ GEMMLOOM_API gemmloom_status gemmloom_preshuffled_bytes(int64_t a_dtype, const g
 GEMMLOOM_API gemmloom_status gemmloom_preshuffle(int64_t a_dtype, const gemmloom_view* b, void* to,
                                                  const gemmloom_options* options);
 
+/// Waits for the current GPU, and frees the scratch memory that no graph holds.
+GEMMLOOM_API gemmloom_status gemmloom_release_memory(void);
+
 /// A product whose kernels are chosen and compiled. Safe to share between threads.
 typedef struct gemmloom_plan gemmloom_plan;
 
@@ -322,9 +325,10 @@ typedef struct gemmloom_operands {
   size_t size;
   const void* a;
   const void* b;
+  /// Null if beta is 0.
   const void* c;
   void* d;
-  /// In host memory, and read during the call. Null means 1.
+  /// In host memory, and read during the call. Null means the plan's.
   const double* alpha;
   double beta;
   /// From here on: needed if the plan was made with them, and otherwise refused.

@@ -112,8 +112,8 @@ enum class Gate { none, halves, interleaved };
 
 constexpr std::size_t max_epilogue_tensors = 8;
 
-/// A C++ expression that takes the activation's place. It sees the float `acc` (with a gate, `gate`
-/// and `up`), and each tensor's element as a float, by the tensor's name.
+/// An expression, in C's syntax, that takes the activation's place. It sees the float `acc` (with a
+/// gate, `gate` and `up`), and each tensor's element as a float, by the tensor's name.
 struct Epilogue {
   struct Tensor {
     std::string name;
@@ -139,9 +139,27 @@ struct Groups {
   ConstView sizes{};
 };
 
+/// A double that knows whether it was set. Until then it reads as `Unset`.
+template <int Unset>
+class Coefficient {
+ public:
+  constexpr Coefficient() = default;
+  constexpr Coefficient(double value)
+      : value_(value), set_(true) {}                    // NOLINT(google-explicit-constructor)
+  constexpr operator double() const { return value_; }  // NOLINT(google-explicit-constructor)
+  [[nodiscard]] constexpr double value_or(double otherwise) const {
+    return set_ ? value_ : otherwise;
+  }
+
+ private:
+  double value_ = Unset;
+  bool set_ = false;
+};
+
 struct Options {
   double alpha = 1;
-  double beta = 0;
+  /// By default 1 if there is a C, and otherwise 0.
+  Coefficient<0> beta{};
   /// Read only when beta is not 0. It has D's type and shape, and may be D itself. A stride of 0
   /// repeats a row or a column.
   ConstView c{};
@@ -236,6 +254,8 @@ GEMMLOOM_API void einsum(std::string_view spec, const ConstTensor& a, const Cons
 struct Convolution {
   std::vector<std::int64_t> stride{1}, padding{0}, dilation{1};
   std::int64_t groups = 1;
+  /// In the place of `padding`, as much as keeps the input's sizes. The end gets any odd one.
+  bool same_padding = false;
 };
 
 // Shapes are (batch, channels, 1 to 3 spatial sizes) and, for weights, (filters, channels of one
@@ -262,13 +282,16 @@ GEMMLOOM_API void dequantize(const ConstView& codes, const Scales& scales, const
                              const Options& options = {});
 
 /// The size of B in the order that this chip reads fastest against an A of `a_dtype`, with the
-/// `b_scales` and `gate` of `options`; or 0 if it is best left as it is.
+/// scales and the gate of `options`; or 0 if it is best left as it is.
 GEMMLOOM_API std::size_t preshuffled_bytes(DType a_dtype, const ConstView& b,
                                            const Options& options = {});
 /// Writes B in that order to `to`, which is 16-byte aligned. The order may change with the chip and
 /// the release, so do not save it.
 GEMMLOOM_API void preshuffle(DType a_dtype, const ConstView& b, void* to,
                              const Options& options = {});
+
+/// Waits for the current GPU, and frees the scratch memory that no graph holds.
+GEMMLOOM_API void release_memory();
 
 /// What may change between two runs of a plan. Each pointer must be as aligned as the one that the
 /// plan was made with, up to 16 bytes. `beta` must be 0 if the plan was made with 0.
@@ -277,8 +300,9 @@ struct Operands {
   const void* b = nullptr;
   const void* c = nullptr;
   void* d = nullptr;
-  double alpha = 1;
-  double beta = 0;
+  /// By default the plan's. With no `c`, beta is by default 0.
+  Coefficient<1> alpha{};
+  Coefficient<0> beta{};
   /// Needed if the plan was made with them, and otherwise refused.
   const void* bias = nullptr;
   const void* residual = nullptr;

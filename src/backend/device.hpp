@@ -77,6 +77,15 @@ class Device {
   virtual void with_workspace(std::size_t bytes, void* stream,
                               const std::function<void(void*)>& use) = 0;
 
+  /// Waits for the device, and frees the scratch memory that no graph holds.
+  virtual void release_workspaces() {}
+
+  [[nodiscard]] virtual bool is_capturing(void* /*stream*/) const { return false; }
+  /// Calls `release` at the earliest once the graph that `stream` is capturing cannot run again.
+  /// That may be on a thread of the driver's, which must not call the driver.
+  virtual void after_graph(void* /*stream*/, std::function<void()> /*release*/) {
+  }  // NOLINT(performance-unnecessary-value-param)
+
   // For tools and tests: these wait for the device.
   virtual Memory allocate(std::size_t bytes) = 0;
   /// Between any two of host and device memory.

@@ -28,6 +28,13 @@ namespace gemmloom {
   throw Error(fmt::format("{} is on GPU {}, but the current GPU is {}", what, gpu, current));
 }
 
+/// A device is made once, and so says this once.
+inline void note_if_untuned(const Chip& chip) {
+  if (chip.has_own_row) return;
+  fmt::print(stderr, "gemmloom: {} is untuned: its kernels are those of a generic {}\n",
+             chip.device, chip.name);
+}
+
 /// Throws if the kernel `name` does not fit the chip.
 inline detail::Footprint footprint_on(const Chip& chip, const Binary& binary,
                                       std::string_view name) {

@@ -1,65 +1,41 @@
-// Scratch memory for calls that bring none, on any GPU. Nothing here waits for the GPU.
+// Scratch memory for calls that bring none, on any GPU. Nothing here waits for the caller's work.
 #pragma once
 
-#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
-#include <list>
-#include <memory>
 #include <mutex>
-#include <optional>
-#include <thread>
 
 namespace gemmloom {
 
 /// Must outlive every graph that captures its memory. Each back end supplies its runtime's calls.
 class Workspaces {
  public:
+  /// The most idle memory that a pool keeps once the GPU has been waited for.
+  static constexpr std::uint64_t kept_bytes = std::uint64_t{256} << 20;
+
   virtual ~Workspaces() = default;
 
   /// As Device::with_workspace. The thread's capture mode must be relaxed.
   void lend(std::size_t bytes, void* stream, const std::function<void(void*)>& use);
 
+  /// Frees what no work can use any more.
+  void release() { trim(pool()); }
+
  protected:
-  struct Capture {
-    std::uint64_t id = 0;
-    void* graph = nullptr;
-  };
+  void* pool();
 
  private:
-  virtual std::optional<Capture> capture_of(void* stream) = 0;
-  /// A stream-ordered pool that never shrinks, and never makes one stream wait for another.
+  /// A stream-ordered pool that never makes one stream wait for another.
   virtual void* make_pool() = 0;
   virtual void* borrow(void* pool, std::size_t bytes, void* stream) = 0;
   virtual void give_back(void* memory, void* stream) = 0;
-  virtual void* allocate(std::size_t bytes) = 0;
-  /// Has `taken` cleared, at the earliest once no instance of `graph` can run again.
-  virtual void release_after(void* graph, std::atomic<bool>& taken) = 0;
+  virtual void trim(void* pool) = 0;
+  /// Memory that the graph which `stream` is capturing owns. With null, the call borrows.
+  virtual void* for_graph(std::size_t /*bytes*/, void* /*stream*/) { return nullptr; }
 
-  /// Calls in one lane run one after another, so they can share memory.
-  struct Lane {
-    std::uint64_t capture = 0;
-    void* stream = nullptr;
-    /// Two threads' launches may interleave, and the per-thread stream has one handle for all.
-    std::thread::id thread;
-    bool operator==(const Lane&) const = default;
-  };
-  /// Memory that belongs to one graph, until the graph and all its instances are gone.
-  struct Block {
-    void* memory = nullptr;
-    std::size_t bytes = 0;
-    Lane lane;
-    std::atomic<bool> taken = false;
-  };
-
-  void* pool();
-  void* for_graph(std::size_t bytes, const Lane& lane, void* graph);
-  Block& idle_block(std::size_t bytes);
-
-  std::mutex mutex_;
+  std::mutex pool_mutex_;
   void* pool_ = nullptr;
-  std::list<Block> blocks_;
 };
 
 }  // namespace gemmloom

@@ -65,6 +65,12 @@ Epilogue read_epilogue(const gemmloom_options& set) {
 
 }  // namespace
 
+void check_beta(const void* c, double beta, std::string_view name) {
+  if (c == nullptr || beta != 0) return;
+  throw InvalidArgument(
+      fmt::format("{} is set, but beta is 0: set beta to add it, or pass null", name));
+}
+
 DType read_dtype(std::int64_t value, std::string_view name) {
   return read_enum(value, DType::int64, name);
 }
@@ -109,6 +115,7 @@ Options read_options(const gemmloom_options* given, bool tensor_c) {
   if (tensor_c && set.c != nullptr) {
     throw InvalidArgument("options->c is set, but this call takes c as an argument");
   }
+  check_beta(set.c, set.beta, "options->c");
   if (set.beta != 0 && !tensor_c) options.c = read_view(set.c, "options->c");
   if (set.bias != nullptr) options.bias = read_view(set.bias, "options->bias");
   options.activation = read_enum(set.activation, Activation::silu, "options", "activation");
@@ -199,8 +206,9 @@ Convolution read_convolution(const gemmloom_convolution* given, const Tensor& re
 
 Operands read_operands(const gemmloom_operands* given) {
   const gemmloom_operands set = read_sized(given, "operands", 144);
-  const double alpha = set.alpha != nullptr ? *set.alpha : 1;
-  Operands operands{set.a, set.b, set.c, set.d, alpha, set.beta, set.bias, set.residual};
+  check_beta(set.c, set.beta, "operands->c");
+  Operands operands{set.a, set.b, set.c, set.d, {}, set.beta, set.bias, set.residual};
+  if (set.alpha != nullptr) operands.alpha = *set.alpha;
   operands.a_scales = {set.a_scales, set.a_zero_points, set.a_group_index};
   operands.b_scales = {set.b_scales, set.b_zero_points, set.b_group_index};
   operands.d_scales = set.d_scales;

@@ -18,6 +18,9 @@ T& required(T* pointer, std::string_view name) {
   return *pointer;
 }
 
+/// A struct cannot show whether a beta of 0 was meant or forgotten.
+void check_beta(const void* c, double beta, std::string_view name);
+
 DType read_dtype(std::int64_t value, std::string_view name);
 View read_view(const gemmloom_view* given, std::string_view name);
 Tensor read_tensor(const gemmloom_tensor* given, std::string_view name);

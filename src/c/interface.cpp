@@ -69,6 +69,7 @@ gemmloom_status gemmloom_einsum(const char* spec, const gemmloom_tensor* a,
                                 const gemmloom_options* options, const gemmloom_tensor* c) {
   return status_of([&] {
     const Options set = read_options(options, /*tensor_c=*/true);
+    check_beta(c, set.beta, "c");
     einsum(&required(spec, "spec"), read_tensor(a, "a"), read_tensor(b, "b"), read_tensor(d, "d"),
            set, set.beta != 0 ? read_tensor(c, "c") : Tensor{});
   });
@@ -138,6 +139,8 @@ gemmloom_status gemmloom_preshuffle(int64_t a_dtype, const gemmloom_view* b, voi
     preshuffle(read_dtype(a_dtype, "a_dtype"), read_view(b, "b"), to, read_options(options));
   });
 }
+
+gemmloom_status gemmloom_release_memory() { return status_of(release_memory); }
 
 gemmloom_status gemmloom_plan_create(const gemmloom_view* a, const gemmloom_view* b,
                                      const gemmloom_view* d, const gemmloom_options* options,

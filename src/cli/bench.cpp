@@ -11,6 +11,7 @@
 #include "cli/summary.hpp"
 #include "cli/text.hpp"
 #include "jit/headers.hpp"
+#include "plan/record.hpp"
 #include "support/files.hpp"
 
 namespace gemmloom::cli {
@@ -63,6 +64,11 @@ class Bench final : public Command {
       at_place(row.place, [&] {
         contests.emplace_back(device, row, for_row(contenders, row, shared), shared.emulator_limit);
       });
+    }
+    if (exists(output) && !is_empty(output) && !holds_results(read_file(output, max_sheet_bytes))) {
+      throw Error(fmt::format(
+          "cannot write the results to {}: it is not a results file; choose another name",
+          output_));
     }
     if (const std::string why = shared.why_no_gpu(); !why.empty()) {
       fmt::print(stderr, "no GPU: {}\n", why);

@@ -155,11 +155,18 @@ class Compare final : public Command {
                                     ? "On " + devices_of(after)
                                     : fmt::format("On different cards ({}, then {})",
                                                   devices_of(before), devices_of(after));
-      fmt::print("## {}\n\n{}: **{:.3f}x**, with {} improved, {} neutral and {} regressed.\n{}",
+      fmt::print("## {}\n\n{}: **{:.3f}x**, with {} improved, {} neutral and {} regressed.{}\n{}",
                  markdown_text(title), markdown_text(cards), all.geometric_mean, all.improved,
-                 all.neutral, all.regressed, report_of(comparison, top_));
+                 all.neutral, all.regressed,
+                 comparison.only_old.empty()
+                     ? ""
+                     : fmt::format(" **The new file has no time for {} of the old products.**",
+                                   comparison.only_old.size()),
+                 report_of(comparison, top_));
     }
-    return comparison.all.regressed > 0 || !comparison.wrong.empty() ? Exit::finding : Exit::good;
+    const bool worse =
+        comparison.all.regressed > 0 || !comparison.wrong.empty() || !comparison.only_old.empty();
+    return worse ? Exit::finding : Exit::good;
   }
 
  private:

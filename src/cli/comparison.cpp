@@ -80,7 +80,9 @@ Movement movement_of(const Measurement& before, const Measurement& after) {
 
 std::vector<Measurement> read_results(const std::string& file) {
   std::vector<Measurement> results;
-  for (const SheetRow& row : read_sheet(file).rows) {
+  const Sheet sheet = read_sheet(file);
+  note_skipped_rows(sheet);
+  for (const SheetRow& row : sheet.rows) {
     at_place(row.place, [&] {
       Measurement next = measurement_in(row);
       // A product has a row for each peer.

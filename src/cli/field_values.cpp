@@ -10,7 +10,41 @@ namespace gemmloom::cli {
 
 std::string word(const Fields& fields, std::string_view name, std::string_view otherwise) {
   const auto found = fields.find(name);
-  return lower_case(found == fields.end() ? otherwise : found->second);
+  const std::string_view text = found == fields.end() ? otherwise : found->second;
+  return name.ends_with("dtype") || name == "input_format" ? type_name(text) : lower_case(text);
+}
+
+std::string type_name(std::string_view text) {
+  static const std::map<std::string, std::string> synonyms{{"bfloat16", "bf16"},
+                                                           {"fp16", "f16"},
+                                                           {"float16", "f16"},
+                                                           {"half", "f16"},
+                                                           {"fp32", "f32"},
+                                                           {"float32", "f32"},
+                                                           {"float", "f32"},
+                                                           {"fp64", "f64"},
+                                                           {"float64", "f64"},
+                                                           {"double", "f64"},
+                                                           {"bf16_r", "bf16"},
+                                                           {"f16_r", "f16"},
+                                                           {"f32_r", "f32"},
+                                                           {"f64_r", "f64"},
+                                                           {"float8_e4m3fn", "fp8_e4m3"},
+                                                           {"float8_e5m2", "fp8_e5m2"},
+                                                           {"float8_e4m3fnuz", "fp8_e4m3_fnuz"},
+                                                           {"float8_e5m2fnuz", "fp8_e5m2_fnuz"},
+                                                           {"float8_e8m0fnu", "e8m0"}};
+  std::string name = lower_case(text);
+  if (name.starts_with("torch.")) name.erase(0, 6);
+  return synonyms.contains(name) ? synonyms.at(name) : name;
+}
+
+bool names_a_type(std::string_view text) {
+  const std::string name = type_name(text);
+  for (int dtype = 0; dtype <= static_cast<int>(DType::fp4_e2m1); ++dtype) {
+    if (name == name_of(static_cast<DType>(dtype))) return true;
+  }
+  return name == "mxfp8" || name == "mxfp4" || name == "fp8" || name == "tf32";
 }
 
 std::int64_t count(const Fields& fields, std::string_view name, std::int64_t otherwise) {

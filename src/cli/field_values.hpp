@@ -11,6 +11,10 @@ namespace gemmloom::cli {
 
 /// In lower case.
 std::string word(const Fields& fields, std::string_view name, std::string_view otherwise);
+/// Our name for a type that frameworks call otherwise, such as float16. Other text is only lowered.
+std::string type_name(std::string_view text);
+bool names_a_type(std::string_view text);
+
 std::int64_t count(const Fields& fields, std::string_view name, std::int64_t otherwise);
 bool is_on(const Fields& fields, std::string_view name, bool otherwise = false);
 

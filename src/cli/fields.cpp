@@ -130,7 +130,7 @@ const std::vector<Field>& known_fields() {
          "Type of A and B: bf16 (default), f16, f32, f64, fp8_e4m3, fp8_e5m2, their _fnuz forms, "
          "int8, int4, fp4_e2m1, mxfp8 or mxfp4"},
         {"out_dtype", "--out-dtype",
-         "Type of D and what is added to it (default: the inputs', or bf16)"},
+         "Type of D and what is added to it (default: the inputs', or bf16); int8 may give int32"},
         {"precision", "--precision", "exact (default), tf32 for f32 inputs, or fast_sums for FP8"},
         {"layout", "--layout", "Row- or column-major for A, B and optionally D (default rc)"},
         {"lda", "--lda", "Leading dimension of A (default: packed)"},

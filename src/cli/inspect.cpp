@@ -7,6 +7,7 @@
 
 #include "check/amd/audit.hpp"
 #include "check/sass.hpp"
+#include "check/wgmma_audit.hpp"
 #include "cli/command.hpp"
 #include "cli/text.hpp"
 #include "jit/elf.hpp"
@@ -32,7 +33,7 @@ struct Inspection {
   /// All numbers, so that any two can be subtracted.
   Json figures;
   std::optional<std::string> assembly;
-  /// Only AMD's code is audited.
+  /// None if the code cannot be read.
   std::optional<std::vector<check::amd::Audit::Finding>> findings;
 };
 
@@ -73,12 +74,14 @@ Inspection inspect_nvidia(const Subject& subject) {
       {"compile_ms", std::lround(subject.compile_ms)},
   };
   const std::optional<std::string> sass = check::disassemble(subject.binary);
-  if (sass) {
-    for (const auto& [kind, count] : check::count_hot_loop(*sass)) {
-      figures[fmt::format("loop_{}", kind)] = count;
-    }
+  if (!sass) return {figures};
+  for (const auto& [kind, count] : check::count_hot_loop(*sass)) {
+    figures[fmt::format("loop_{}", kind)] = count;
   }
-  return {figures, sass};
+  std::vector<check::amd::Audit::Finding> findings;
+  for (const std::string& write : check::writes_to_running_wgmma(*sass))
+    findings.push_back({"running_wgmma", write});
+  return {figures, sass, findings};
 }
 
 Inspection inspect_amd(const Subject& subject, const check::Subject& emulated) {

@@ -68,7 +68,7 @@ class Precompile final : public Command {
     const auto start = std::chrono::steady_clock::now();
     if (shared.fields.contains("m")) parse_heights(shared.fields.at("m"), "-m");
     const Sheet sheet = read_sheet(sheet_, shared.fields, Ranges::allowed);
-    note_ignored_columns(sheet);
+    note_what_is_ignored(sheet);
     const std::vector<Family> families = families_of(sheet, shared);
     const Chip& chip = shared.device().chip();
     const std::string target = (shared.emulate ? "the emulator of " : "") + chip.name;

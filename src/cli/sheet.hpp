@@ -39,6 +39,7 @@ struct SheetRow {
 struct Sheet {
   std::vector<SheetRow> rows;
   std::vector<std::string> ignored_columns;
+  std::vector<std::string> skipped_rows;  // their places
 };
 
 /// Where m may be a range, a row's workload is the one at its end.
@@ -49,7 +50,14 @@ enum class Ranges { refused, allowed };
 Sheet read_sheet(const std::filesystem::path& path, const Fields& defaults = {},
                  Ranges ranges = Ranges::refused);
 
-/// On stderr, since one may be a misspelling.
-void note_ignored_columns(const Sheet& sheet);
+/// The same for a file's text.
+Sheet parse_sheet(std::string_view text, const std::string& file, const Fields& defaults = {},
+                  Ranges ranges = Ranges::refused);
+
+bool holds_results(std::string_view text);
+
+// On stderr, since a column may be a misspelling, and a row a product.
+void note_skipped_rows(const Sheet& sheet);
+void note_what_is_ignored(const Sheet& sheet);
 
 }  // namespace gemmloom::cli

@@ -19,7 +19,7 @@ std::vector<SheetRow> read_rows(const std::string& file, Fields defaults) {
     parse_format(dtype);
     defaults["dtype"] = dtype;
     const Sheet sheet = read_sheet(file, defaults);
-    if (rows.empty()) note_ignored_columns(sheet);
+    if (rows.empty()) note_what_is_ignored(sheet);
     for (const SheetRow& row : sheet.rows) {
       if (seen.emplace(row.place, row.fields.at("dtype")).second) rows.push_back(row);
     }

@@ -31,7 +31,7 @@ Epilogue::Tensor parse_tensor(const std::string& text, const View& d) {
                {"tensor_column_stride", given[1]},
                {"tensor_batch_stride", given[2]}};
   }
-  const View view{.dtype = parse_dtype(lower_case(parts[2])),
+  const View view{.dtype = parse_dtype(type_name(parts[2])),
                   .rows = shape.front() == 'm' ? d.rows : 1,
                   .columns = shape.back() == 'n' ? d.columns : 1,
                   .batch = d.batch};

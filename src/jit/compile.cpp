@@ -14,13 +14,32 @@
 namespace gemmloom::jit {
 namespace {
 
-std::string fingerprint(const KernelSource& source, const Headers& headers) {
-  std::vector<std::string_view> parts{source.name, source.text};
-  for (const Header& header : headers) {
-    parts.insert(parts.end(), {header.name, header.origin, header.text});
+/// A kernel's text, with the headers that it sees now.
+class Snapshot {
+ public:
+  explicit Snapshot(const KernelSource& source) : source_(source) {
+    if (!source.tree.kernel_dir.empty() || !source.tree.pipeline_file.empty())
+      edited_ = headers_of(source.tree);
   }
-  return digest_of(parts);
-}
+
+  [[nodiscard]] const Headers& headers() const { return edited_ ? *edited_ : built_in_headers(); }
+
+  [[nodiscard]] std::string fingerprint() const {
+    return source_.name + ' ' + headers_digest() + source_.text;
+  }
+
+ private:
+  [[nodiscard]] std::string headers_digest() const {
+    if (!edited_) return built_in_digest;
+    std::vector<std::string_view> parts;
+    for (const Header& header : *edited_)
+      parts.insert(parts.end(), {header.name, header.origin, header.text});
+    return digest_of(parts);
+  }
+
+  const KernelSource& source_;
+  std::optional<Headers> edited_;
+};
 
 std::string cache_key(const Compiler& compiler, std::string_view source_fingerprint) {
   std::vector<std::string_view> parts{source_fingerprint, compiler.version};
@@ -36,8 +55,8 @@ Binary compile(const Compiler& compiler, const KernelSource& source, Caching cac
   };
 
   // The compiler gets the very text that was hashed, even if a file is edited meanwhile.
-  const Headers headers = headers_of(source.tree);
-  const std::string key = cache_key(compiler, fingerprint(source, headers));
+  const Snapshot snapshot(source);
+  const std::string key = cache_key(compiler, snapshot.fingerprint());
   if (caching != Caching::bypass) {
     if (std::optional<Binary> cached = read_cached(key)) {
       report("read from the cache");
@@ -45,13 +64,9 @@ Binary compile(const Compiler& compiler, const KernelSource& source, Caching cac
       return *std::move(cached);
     }
   }
-  Binary binary = compiler.compile(source, headers, compiler.flags);
+  Binary binary = compiler.compile(source, snapshot.headers(), compiler.flags);
   if (binary.image.empty()) {
     const std::string log = binary.log.substr(0, binary.log.find_last_not_of('\n') + 1);
-    if (!source.expression.empty() && log.find(expression_file) != std::string::npos) {
-      throw InvalidArgument(
-          fmt::format("the expression '{}' does not compile:\n{}", source.expression, log));
-    }
     throw Error(fmt::format("{} does not compile for {}:\n{}", source.name, compiler.target, log));
   }
   if (caching != Caching::bypass) write_cached(key, binary, caching == Caching::require);
@@ -69,9 +84,7 @@ Binary compile_for_gpu(const KernelSource& source, const Chip& chip, Caching cac
   return compile(is_amd(chip.target) ? amd_compiler(chip) : nvrtc_compiler(chip), source, caching);
 }
 
-std::string fingerprint(const KernelSource& source) {
-  return fingerprint(source, headers_of(source.tree));
-}
+std::string fingerprint(const KernelSource& source) { return Snapshot(source).fingerprint(); }
 
 detail::Footprint footprint_of(const Binary& binary) {
   // A search for the tag would not do: NVRTC emits the constant that it is copied from as well.

@@ -18,6 +18,8 @@ using Headers = std::vector<Header>;
 
 /// include/gemmloom/kernel as it was when the library was built.
 const Headers& built_in_headers();
+/// Of all of them. Hashing them at run time would take milliseconds.
+extern const char* const built_in_digest;
 
 /// The tree's headers as they are now. Those that `kernel_dir` lacks are the built-in ones.
 /// Throws an Error if a path is not what it should be.

@@ -12,17 +12,12 @@ struct KernelTree {
   std::filesystem::path pipeline_file;  // a user's pipeline
 };
 
-/// The file that `#line` puts a user's expression in.
-constexpr const char* expression_file = "epilogue_expression";
-
 struct KernelSource {
   /// The function that `text` exports with GEMMLOOM_KERNEL.
   std::string name;
   /// Includes headers as "gemmloom/kernel/...", and `tree.pipeline_file` as "user_pipeline.hpp".
   std::string text;
   KernelTree tree;
-  /// The user's expression that `text` holds, if any. An error in it is an InvalidArgument.
-  std::string expression{};
 };
 
 }  // namespace gemmloom

@@ -70,7 +70,14 @@ Axes axes_of(const TensorSizes& x, const TensorSizes& weight, const Convolution&
                       shape_text(x), shape_text(weight)));
     }
     const int64_t window = (axis.taps - 1) * axis.dilation + 1;
-    const int64_t padded = axis.extent - 2 * axis.start;
+    int64_t padded = axis.extent - 2 * axis.start;
+    if (convolution.same_padding) {
+      if (axis.start != 0 || axis.step != 1)
+        throw InvalidArgument(
+            "padding that keeps the input's sizes needs a stride of 1, and no other padding");
+      axis.start = -((window - 1) / 2);
+      padded += window - 1;
+    }
     if (window > padded) {
       throw InvalidArgument(fmt::format(
           "in spatial dimension {}, the filter spans {} with its dilation, but the input is only "

@@ -140,9 +140,11 @@ TensorSizes einsum_shape(std::string_view spec, const TensorSizes& a, const Tens
 }
 
 BoundCall einsum_call(Device& device, std::string_view spec, const ConstTensor& a,
-                      const ConstTensor& b, const Tensor& d, const Options& options,
+                      const ConstTensor& b, const Tensor& d, const Options& given,
                       const ConstTensor& c) {
-  refuse_tensor_options("einsum", options, {"alpha", "beta"});
+  refuse_tensor_options("einsum", given, {"alpha", "beta"});
+  Options options = given;
+  options.beta = given.beta.value_or(c.data != nullptr ? 1 : 0);
   const Subscripts subscripts(spec, a.shape, b.shape);
   Sequence sequence(device, options);
   TensorArguments arguments(sequence, {a, "a"}, {b, "b"}, {d, "the result"}, subscripts.shape());

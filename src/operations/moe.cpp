@@ -11,6 +11,7 @@
 #include "operations/sequence.hpp"
 #include "operations/unused_options.hpp"
 #include "plan/kernel_for.hpp"
+#include "plan/preshuffle.hpp"
 #include "plan/quantize_plan.hpp"
 #include "plan/sources.hpp"
 #include "problem/views.hpp"
@@ -146,6 +147,8 @@ struct Activations {
 /// What the routing kernel leaves in the workspace: see RouteParams.
 struct Order {
   ConstView ends, tokens, places;
+  /// A column, if the down product weighs its results.
+  ConstView weights{};
 };
 
 Order reserve_order(Sequence& sequence, int64_t experts, int64_t choices) {
@@ -176,7 +179,8 @@ void add_quantizing(Sequence& sequence, const ConstView& x, const Activations& c
   });
 }
 
-void add_routing(Sequence& sequence, const ConstView& ids, const Order& order) {
+void add_routing(Sequence& sequence, const Routing& routing, const Order& order) {
+  const ConstView& ids = routing.ids;
   const int64_t count = order.tokens.columns;
   const int64_t experts = order.ends.columns;
   const bool contiguous = (ids.rows == 1 || ids.row_stride == ids.columns) &&
@@ -196,7 +200,10 @@ void add_routing(Sequence& sequence, const ConstView& ids, const Order& order) {
             static_cast<u32>(experts),
             std::min(detail::round_up(per_lane, detail::ids_in_flight), detail::longest_run),
             launcher.global(order.ends.data), launcher.global(order.tokens.data),
-            launcher.global(order.places.data)},
+            launcher.global(order.places.data),
+            view_of(matrix_of(routing.weights), routing.weights.data),
+            static_cast<u32>(order.weights.rows > 0 ? element_bytes(order.weights.dtype) : 0),
+            launcher.global(order.weights.data)},
         experts + 1);
   });
 }
@@ -224,10 +231,6 @@ LayerProduct describe_layer(const std::string& name, const ConstView& a, const E
   arguments.push_back({problem.matrix_bias(), layer.bias.data, name + "'s bias"});
   add_scale_arguments(arguments, problem.b_scales, product.operands.b_scales, name, problem.k,
                       problem.batch);
-  for (const Epilogue::Tensor& tensor : options.epilogue.tensors) {
-    arguments.push_back({matrix_of(tensor.view), tensor.view.data,
-                         fmt::format("the epilogue's tensor '{}'", tensor.name)});
-  }
   return product;
 }
 
@@ -252,7 +255,7 @@ void add_combining(Sequence& sequence, const View& rows, const Order& order,
                               view_of(matrix_of(weights), weights.data), view_of(result, y.data),
                               detail::FastDivisor::of(static_cast<u32>(row_vectors)),
                               static_cast<u32>(vectors), static_cast<int>(y.columns),
-                              static_cast<int>(weights.columns),
+                              static_cast<int>(weights.columns), order.weights.rows == 0,
                               !result.column_major() && result.has_whole_vectors()},
         ceil_div<int64_t>(vectors, detail::helper_threads));
   });
@@ -267,7 +270,7 @@ BoundCall moe_call(Device& device, const ConstView& x, const Experts& gate_up, c
   const int64_t choices = x.rows * routing.ids.columns;
 
   Sequence sequence(device, options);
-  const Order order = reserve_order(sequence, gate_up.weights.batch, choices);
+  Order order = reserve_order(sequence, gate_up.weights.batch, choices);
   const DType inner = routing.input_format.value_or(x.dtype);
   const Activations codes =
       Activations::reserve(sequence, inner, routing.input_format ? x.rows : 0, x.columns);
@@ -279,6 +282,17 @@ BoundCall moe_call(Device& device, const ConstView& x, const Experts& gate_up, c
       {matrix_of(routing.ids), routing.ids.data, "the matrix of ids"},
       {matrix_of(routing.weights), routing.weights.data, "the matrix of routing weights"},
       {matrix_of(y), y.data, "y", true}};
+  for (const Epilogue::Tensor& tensor : options.epilogue.tensors) {
+    arguments.push_back({matrix_of(tensor.view), tensor.view.data,
+                         fmt::format("the epilogue's tensor '{}'", tensor.name)});
+  }
+  // An expert's result may overflow f16 where its share does not. Other types have f32's range.
+  Epilogue weighing;
+  if (y.dtype == DType::f16 && choices > 0) {
+    const DType dtype = routing.weights.dtype;
+    order.weights = {sequence.reserve(choices * element_bytes(dtype)), dtype, choices, 1, 1, 0};
+    weighing = {"acc * weight", {{"weight", order.weights}}};
+  }
   const Groups groups{Grouping::rows, order.ends};
   const std::array products{
       describe_layer("gate_up", routing.input_format ? ConstView(codes.values) : x, gate_up,
@@ -292,15 +306,17 @@ BoundCall moe_call(Device& device, const ConstView& x, const Experts& gate_up, c
                       .groups = groups,
                       .a_rows = order.tokens},
                      arguments),
-      describe_layer(
-          "down", hidden.values, down, rows,
-          {.precision = options.precision, .a_scales = hidden.input_scales(), .groups = groups},
-          arguments)};
+      describe_layer("down", hidden.values, down, rows,
+                     {.precision = options.precision,
+                      .a_scales = hidden.input_scales(),
+                      .epilogue = weighing,
+                      .groups = groups},
+                     arguments)};
   sequence.use(arguments);
 
   if (choices > 0) {
     if (routing.input_format) add_quantizing(sequence, x, codes);
-    add_routing(sequence, routing.ids, order);
+    add_routing(sequence, routing, order);
     for (const LayerProduct& product : products)
       sequence.add_product(product.problem, product.operands, options);
   }
@@ -311,6 +327,10 @@ BoundCall moe_call(Device& device, const ConstView& x, const Experts& gate_up, c
 void moe(const ConstView& x, const Experts& gate_up, const Experts& down, const Routing& routing,
          const View& y, const Options& options) {
   Device& device = open_device({}, options.emulate);
+  const DType inner = routing.input_format.value_or(x.dtype);
+  if (gate_up.preshuffled)
+    PreshuffledUse(inner, gate_up.weights, options.gate).check(gate_up.weights.data);
+  if (down.preshuffled) PreshuffledUse(inner, down.weights, Gate::none).check(down.weights.data);
   moe_call(device, x, gate_up, down, routing, y, options).run(device, options.stream);
 }
 

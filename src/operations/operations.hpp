@@ -16,7 +16,7 @@ using TensorSizes = std::vector<std::int64_t>;
 /// The result's shape. Throws if `spec` is malformed, or does not suit the operands.
 TensorSizes einsum_shape(std::string_view spec, const TensorSizes& a, const TensorSizes& b);
 BoundCall einsum_call(Device& device, std::string_view spec, const ConstTensor& a,
-                      const ConstTensor& b, const Tensor& d, const Options& options,
+                      const ConstTensor& b, const Tensor& d, const Options& given,
                       const ConstTensor& c);
 
 /// The result's shape. Throws if the convolution is impossible.

@@ -25,6 +25,7 @@ inline void refuse_options(std::string_view operation, const Options& options,
   const std::pair<std::string_view, bool> all[] = {
       {"alpha", options.alpha != 1},
       {"beta", options.beta != 0},
+      {"c", options.c.rows != 0 && options.beta.value_or(1) != 0},
       {"bias", options.bias.rows != 0},
       {"activation", options.activation != Activation::none},
       {"residual", options.residual.rows != 0},

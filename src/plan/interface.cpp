@@ -2,6 +2,7 @@
 #include "gemmloom/gemmloom.hpp"
 #include "plan/conversions.hpp"
 #include "plan/plan_table.hpp"
+#include "plan/preshuffle.hpp"
 
 namespace gemmloom {
 namespace {
@@ -16,6 +17,7 @@ void matmul(const ConstView& a, const ConstView& b, const View& d, const Options
   const Problem problem = describe(a, b, d, options);
   const Operands operands = operands_of(a, b, d, options);
   check_operands(problem, operands);  // before anything is compiled or allocated
+  if (options.b_preshuffled) PreshuffledUse{a.dtype, b, options.gate}.check(b.data);
   const LaunchPlan plan = plan_for(problem, options);
   const auto run = [&](void* workspace) { plan.run(operands, options.stream, workspace); };
   if (plan.workspace_bytes() == 0) return run(nullptr);
@@ -32,19 +34,30 @@ void dequantize(const ConstView& codes, const Scales& scales, const View& values
   dequantize(open_device({}, options.emulate), codes, scales, values, options.stream);
 }
 
+void release_memory() { open_device().release_workspaces(); }
+
 struct Plan::State {
   LaunchPlan plan;
+  double alpha, beta;  // for a run that names none
+  PreshuffledUse b;
 };
 
 Plan::Plan(const ConstView& a, const ConstView& b, const View& d, const Options& options)
-    : state_(std::make_shared<const State>(State{plan_for(describe(a, b, d, options), options)})) {}
+    : state_(std::make_shared<const State>(State{plan_for(describe(a, b, d, options), options),
+                                                 options.alpha,
+                                                 options.beta.value_or(1),
+                                                 {a.dtype, b, options.gate}})) {}
 
 std::size_t Plan::workspace_bytes() const { return state_->plan.workspace_bytes(); }
 std::string Plan::config() const { return to_string(state_->plan.config()); }
 bool Plan::emulated() const { return state_->plan.device().emulated(); }
 
 void Plan::run(const Operands& operands, void* stream, void* workspace) const {
-  state_->plan.run(operands, stream, workspace);
+  if (state_->plan.problem().b_preshuffled) state_->b.check(operands.b);
+  Operands settled = operands;
+  settled.alpha = operands.alpha.value_or(state_->alpha);
+  settled.beta = operands.beta.value_or(operands.c != nullptr ? state_->beta : 0);
+  state_->plan.run(settled, stream, workspace);
 }
 
 }  // namespace gemmloom

@@ -44,6 +44,18 @@ Matrix in_workspace(const Matrix& matrix, int element_bytes) {
           Layout{pitch, 1, matrix.batch > 1 ? matrix.rows * pitch : 0, true}};
 }
 
+detail::ClearedMatrix cleared(const Matrix& matrix, const void* first) {
+  const int run = !matrix.column_major() && matrix.has_whole_vectors()
+                      ? detail::vector_bytes / matrix.element_bytes
+                      : 1;
+  detail::MatrixView view = view_of(matrix, first);
+  view.column_stride *= run;
+  return {view, static_cast<detail::u32>(matrix.columns / run),
+          static_cast<detail::u32>(run * matrix.element_bytes)};
+}
+
+}  // namespace
+
 /// Everything about a plan but its kernels.
 struct Steps {
   Problem problem;
@@ -131,6 +143,19 @@ struct Steps {
     return params;
   }
 
+  /// `finishing` has the place of `finished`.
+  [[nodiscard]] detail::GroupParams groups(const Operands& finishing) const {
+    detail::GroupParams params{
+        global(finishing.group_sizes), static_cast<int>(problem.batch),
+        static_cast<int>(problem.grouping == Grouping::depth ? problem.k : problem.m)};
+    // A later launch quantises every row, and must not show what the workspace held.
+    if (!problem.clears_other_rows && !quantizing) return params;
+    params.cleared[0] = cleared(finished, finishing.d);
+    if (!quantizing && problem.d_scales.present() && problem.d_scale_rule != ScaleRule::given)
+      params.cleared[1] = cleared(problem.d_scales.matrix(problem.batch), finishing.d_scales);
+    return params;
+  }
+
   [[nodiscard]] detail::FoldParams fold_params() const {
     const Fold& fold = problem.fold;
     const auto divisor = [](int64_t value) {
@@ -204,8 +229,6 @@ struct WorkspaceMap {
     if (bytes > 0) bytes += workspace_alignment;
   }
 };
-
-}  // namespace
 
 void check_emulator_limit(const Problem& problem, int64_t limit) {
   const double work = problem.multiply_adds();
@@ -350,11 +373,9 @@ void LaunchPlan::bind(const Operands& operands, void* workspace,
   }
   const int64_t workgroups = steps.partition.clusters * spec.cluster_size();
   if (spec.extended()) {
-    const Problem& problem = steps.problem;
     params.fusion = steps.fusion(operands);
-    params.groups = {global(operands.group_sizes), static_cast<int>(problem.batch),
-                     static_cast<int>(problem.grouping == Grouping::depth ? problem.k : problem.m)};
-    params.gather = {global(operands.a_rows), static_cast<int>(problem.m)};
+    params.groups = steps.groups(finishing);
+    params.gather = {global(operands.a_rows), static_cast<int>(steps.problem.m)};
     params.fold = state_->fold;
   }
   const auto gemm = kernel;

@@ -28,7 +28,9 @@ Options options_of(const Problem& problem, const Operands::ScalePointers& pointe
   ScaleGrid grid = problem.b_scales;
   // A checker's trial may have more scales than its K needs.
   if (grid.block_k > 0) grid.columns = (grid.k_offset + problem.k - 1) / grid.block_k + 1;
-  Options options{.gate = problem.gate};
+  Options options{
+      .a_scales = {{.dtype = problem.a_scales.dtype, .rows = 1}, 1, problem.a_scales.block_k},
+      .gate = problem.gate};
   if (!grid.present()) return options;
   options.b_scales = {view_of(pointers.values, grid.dtype, grid.matrix(problem.batch).transposed()),
                       grid.block_k, grid.block_rows, grid.k_offset, grid.row_offset};

@@ -4,6 +4,7 @@
 #include <fmt/core.h>
 
 #include "plan/launch_plan.hpp"
+#include "problem/expression.hpp"
 #include "select/coding.hpp"
 #include "select/pipelines.hpp"
 
@@ -113,6 +114,7 @@ std::string initializer_of(const detail::Spec& spec) {
                         initializer_of(spec.b_coding));
   GEMMLOOM_FIELD(scale_k);
   GEMMLOOM_FIELD(promotes);
+  GEMMLOOM_FIELD(integer_sums);
   GEMMLOOM_FIELD(lane_order);
   GEMMLOOM_FIELD(grouping);
   GEMMLOOM_FIELD(lookup);
@@ -123,53 +125,27 @@ std::string initializer_of(const detail::Spec& spec) {
   return fmt::format("Spec{{\n{} .fusion = {}}}", fields, initializer_of(spec.fusion));
 }
 
-/// Defines the UserExpression of a problem.
-std::string expression_text(const Problem& problem) {
-  const bool gated = problem.gate != Gate::none;
-  std::string macros, uses;
-  std::string parameters = gated ? "const Real gate, const Real up" : "const Real acc";
-  std::string arguments = gated ? "sum, up" : "sum";
-  for (std::size_t i = 0; i < problem.tensors.size(); ++i) {
-    const NamedTensor& tensor = problem.tensors[i];
-    macros += fmt::format("#undef {}\n", tensor.name);
-    parameters += fmt::format(", const Real {}", tensor.name);
-    arguments += fmt::format(", elements[{}]", i);
+/// Defines the UserExpression of a kernel that has one.
+std::string expression_text(const detail::Spec& spec, const Problem& problem) {
+  if (!spec.fusion.expression) return {};
+  std::vector<std::string> names;
+  std::string uses;
+  for (const NamedTensor& tensor : problem.tensors) {
+    names.push_back(tensor.name);
     uses += fmt::format("{{Type({}), {}, {}}}, ", static_cast<int>(kernel_type(tensor.dtype)),
                         tensor.layout.row_stride != 0, tensor.layout.column_stride != 0);
   }
-  // With a Real on its left, no division is of integers, which could trap.
-  std::string body;
-  for (const char c : problem.expression) body += c == '/' ? "*Real(1)/" : std::string(1, c);
-  return fmt::format(R"({macros}namespace gemmloom::detail::expression {{
-GEMMLOOM_INLINE Real evaluate({parameters}) {{
-#line 1 "{file}"
-return ({body});
-#line 1 "generated"
-}}
-}}
-template <gemmloom::detail::Spec S>
+  return fmt::format(R"(template <gemmloom::detail::Spec S>
 struct gemmloom::detail::UserExpression {{
-  static constexpr int count = {count};
-  static constexpr TensorUse tensors[] = {{{uses}{{}}}};
+  static constexpr int count = {};
+  static constexpr TensorUse tensors[] = {{{}{{}}}};
   GEMMLOOM_INLINE static float of(float sum, float up, const float* elements) {{
-    return expression::evaluate({arguments}).value;
-  }}
+    using expression::Real;
+{}  }}
 }};
 )",
-                     fmt::arg("macros", macros), fmt::arg("parameters", parameters),
-                     fmt::arg("file", expression_file), fmt::arg("body", body),
-                     fmt::arg("count", problem.tensors.size()), fmt::arg("uses", uses),
-                     fmt::arg("arguments", arguments));
-}
-
-/// A kernel that has the epilogue of `spec`.
-KernelSource finishing_source(std::string name, const detail::Spec& spec, const Problem& problem,
-                              std::string includes, std::string_view kernel, KernelTree tree) {
-  if (spec.fusion.expression) includes += expression_text(problem);
-  KernelSource source =
-      make_source(std::move(name), spec.target, includes, kernel, std::move(tree));
-  if (spec.fusion.expression) source.expression = problem.expression;
-  return source;
+                     names.size(), uses,
+                     translate_expression(problem.expression, names, problem.gate != Gate::none));
 }
 
 /// The GEMM, as the class `kernel` of `header`.
@@ -178,15 +154,16 @@ KernelSource pipelined_source(std::string_view header, std::string_view kernel,
                               const Problem& problem) {
   const PipelineEntry& pipeline = pipeline_of(spec);
   const bool users = !tree.pipeline_file.empty();
-  return finishing_source(
-      fmt::format("gemmloom_{}_{}_{}x{}x{}", header, users ? "user" : pipeline.name, spec.tile_m,
-                  spec.tile_n, spec.tile_k),
-      spec, problem,
-      include(header) + (users ? "#include \"user_pipeline.hpp\"\n"
-                               : include(fmt::format("pipeline/{}", pipeline.name))),
-      fmt::format("{}<{}, {}>", kernel, initializer_of(spec),
-                  users ? "::UserPipeline" : pipeline.type),
-      tree);
+  return make_source(fmt::format("gemmloom_{}_{}_{}x{}x{}", header, users ? "user" : pipeline.name,
+                                 spec.tile_m, spec.tile_n, spec.tile_k),
+                     spec.target,
+                     include(header) +
+                         (users ? "#include \"user_pipeline.hpp\"\n"
+                                : include(fmt::format("pipeline/{}", pipeline.name))) +
+                         expression_text(spec, problem),
+                     fmt::format("{}<{}, {}>", kernel, initializer_of(spec),
+                                 users ? "::UserPipeline" : pipeline.type),
+                     tree);
 }
 
 }  // namespace
@@ -221,8 +198,8 @@ KernelSource pack_source(const detail::Spec& spec, const detail::Coding& from,
 }
 
 KernelSource sum_source(const detail::Spec& spec, const Problem& problem, const KernelTree& tree) {
-  return finishing_source("gemmloom_sum", spec, problem, include("sum"),
-                          fmt::format("SumParts<{}>", initializer_of(spec)), {tree.kernel_dir, {}});
+  return make_source("gemmloom_sum", spec.target, include("sum") + expression_text(spec, problem),
+                     fmt::format("SumParts<{}>", initializer_of(spec)), {tree.kernel_dir, {}});
 }
 
 KernelSource quantize_source(detail::Target target, const detail::QuantizeSpec& spec,

@@ -1,9 +1,10 @@
 #include "problem/expression.hpp"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
-#include <string_view>
+#include <charconv>
+#include <map>
 
 namespace gemmloom {
 namespace {
@@ -11,128 +12,260 @@ namespace {
 using std::string_view;
 
 constexpr std::size_t max_name_length = 64;
-/// Compilers parse by recursion.
 constexpr int max_depth = 32;
 
-/// Those of kernel/epilogue/expression.hpp.
-constexpr string_view functions =
-    "relu gelu gelu_tanh silu sigmoid exp log tanh sqrt abs min max clamp";
-constexpr string_view usable_keywords = "and or not true false float static_cast";
-constexpr string_view taken_names =
-    "acc gate up Real gemmloom defined alignas alignof and_eq asm auto bitand bitor bool break "
-    "case "
-    "catch char char8_t char16_t char32_t class co_await co_return co_yield compl concept const "
-    "const_cast consteval constexpr constinit continue decltype default delete do double "
-    "dynamic_cast else enum explicit export extern for friend goto if inline int long mutable "
-    "namespace new noexcept not_eq nullptr operator or_eq private protected public register "
-    "reinterpret_cast requires return short signed sizeof static static_assert struct switch "
-    "template this thread_local throw try typedef typeid typename typeof union unsigned using "
-    "virtual void volatile wchar_t while xor xor_eq";
-
-/// Whether `word` is one of the words of `list`.
-bool among(string_view word, string_view list) {
-  for (std::size_t at = list.find(word); at != string_view::npos; at = list.find(word, at + 1)) {
-    const std::size_t end = at + word.size();
-    if ((at == 0 || list[at - 1] == ' ') && (end == list.size() || list[end] == ' ')) return true;
-  }
-  return false;
-}
+/// Those of kernel/epilogue/expression.hpp, with how many arguments each takes.
+const std::map<string_view, std::size_t> functions{
+    {"relu", 1}, {"gelu", 1}, {"gelu_tanh", 1}, {"silu", 1}, {"sigmoid", 1},
+    {"exp", 1},  {"log", 1},  {"tanh", 1},      {"sqrt", 1}, {"abs", 1},
+    {"min", 2},  {"max", 2},  {"clamp", 3}};
+const std::vector<string_view> keywords{"acc", "gate", "up",    "and",  "or",
+                                        "not", "true", "false", "float"};
 
 bool is_digit(char c) { return c >= '0' && c <= '9'; }
 bool is_letter(char c) { return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z'); }
 bool in_name(char c) { return is_letter(c) || is_digit(c) || c == '_'; }
 
-void check_names(const std::vector<Epilogue::Tensor>& tensors) {
-  for (const Epilogue::Tensor& tensor : tensors) {
-    const std::string& name = tensor.name;
-    const auto refuse = [&](string_view why) {
-      throw InvalidArgument(fmt::format("the epilogue's tensor cannot be called '{}': {}",
-                                        name.substr(0, max_name_length), why));
-    };
-    if (name.empty() || name.size() > max_name_length || !is_letter(name[0]) ||
-        !std::ranges::all_of(name, in_name)) {
-      refuse(fmt::format("a name is a letter, then letters, digits or _, and at most {} in all",
-                         max_name_length));
-    }
-    if (among(name, functions) || among(name, usable_keywords) || among(name, taken_names) ||
-        name.starts_with("GEMMLOOM")) {
-      refuse("C++ or the expression has another use for that name");
-    }
-    if (std::ranges::count(tensors, name, &Epilogue::Tensor::name) > 1) refuse("two tensors are");
+void check_name(const std::string& name, const std::vector<std::string>& all) {
+  const auto refuse = [&](string_view why) {
+    throw InvalidArgument(fmt::format("the epilogue's tensor cannot be called '{}': {}",
+                                      name.substr(0, max_name_length), why));
+  };
+  if (name.empty() || name.size() > max_name_length || !is_letter(name[0]) ||
+      !std::ranges::all_of(name, in_name)) {
+    refuse(fmt::format("a name is a letter, then letters, digits or _, and at most {} in all",
+                       max_name_length));
   }
+  if (functions.contains(name) || std::ranges::count(keywords, name) > 0)
+    refuse("expressions have another use for that name");
+  if (std::ranges::count(all, name) > 1) refuse("two tensors are");
 }
 
-/// Reads an expression token by token.
-class Scanner {
+/// An expression's text, a token at a time.
+class Tokens {
  public:
-  Scanner(const Epilogue& epilogue, bool gated)
-      : text_(epilogue.expression), values_(gated ? "gate up" : "acc") {
-    for (const Epilogue::Tensor& tensor : epilogue.tensors) values_ += " " + tensor.name;
+  explicit Tokens(string_view text) : text_(text) { advance(); }
+
+  /// Empty at the end.
+  [[nodiscard]] string_view next() const { return next_; }
+  [[nodiscard]] bool at_number() const {
+    return at_ < text_.size() &&
+           is_digit(text_[at_ + (text_[at_] == '.' && at_ + 1 < text_.size() ? 1 : 0)]);
+  }
+  [[nodiscard]] bool at(std::initializer_list<string_view> any) const {
+    return std::ranges::count(any, next_) > 0;
   }
 
-  void check() {
-    while ((at_ = text_.find_first_not_of(" \t\r\n", at_)) != string_view::npos) {
-      const string_view rest = text_.substr(at_);
-      const bool number = is_digit(rest[rest[0] == '.' && rest.size() > 1 ? 1 : 0]);
-      at_ += number ? take_number(rest) : in_name(rest[0]) ? take_name(rest) : take_sign(rest);
-    }
-    at_ = text_.size();
-    if (depth_ > 0) refuse("a ')' is missing");
+  string_view take() {
+    const string_view taken = next_;
+    advance();
+    return taken;
   }
 
- private:
   [[noreturn]] void refuse(string_view why) const {
     throw InvalidArgument(
         fmt::format("in the expression '{}', at character {}: {}", text_, at_ + 1, why));
   }
 
-  /// An exponent's sign and digits pass as tokens of their own.
-  std::size_t take_number(string_view rest) {
-    after_value_ = true;
-    return std::ranges::find_if(rest, [](char c) { return !in_name(c) && c != '.'; }) -
-           rest.begin();
+ private:
+  void advance() {
+    at_ = std::min(text_.find_first_not_of(" \t\r\n", at_ + next_.size()), text_.size());
+    const string_view rest = text_.substr(at_);
+    next_ = rest.substr(0, rest.empty()                      ? 0
+                           : at_number() || in_name(rest[0]) ? word_length(rest)
+                                                             : sign_length(rest));
   }
 
-  std::size_t take_name(string_view rest) {
-    const string_view name(rest.begin(), std::ranges::find_if_not(rest, in_name));
-    after_value_ = among(name, values_) || among(name, "true false");
-    if (!after_value_ && !among(name, functions) && !among(name, usable_keywords)) {
-      refuse(fmt::format("'{}' is not declared. Its values are: {}. Its functions are: {}", name,
-                         values_, functions));
+  [[nodiscard]] std::size_t word_length(string_view rest) const {
+    const string_view exponents = rest.starts_with("0x") || rest.starts_with("0X") ? "pP" : "eE";
+    std::size_t length = 1;
+    for (; length < rest.size(); ++length) {
+      const char c = rest[length];
+      const bool signs_exponent =
+          (c == '+' || c == '-') && exponents.find(rest[length - 1]) != string_view::npos;
+      if (!in_name(c) && !(at_number() && (c == '.' || signs_exponent))) break;
     }
-    return name.size();
+    return length;
   }
 
-  std::size_t take_sign(string_view rest) {
-    const char sign = rest[0];
-    const string_view pair = rest.substr(0, 2);
-    if (among(pair, "// /*")) refuse("it cannot hold a comment");
-    const bool foreign_pair = among(pair, ":: <: :> -> ??");
-    if (foreign_pair || string_view("+-*/(),?:<>=!&|").find(sign) == string_view::npos) {
-      refuse(sign < ' ' || sign > '~'
-                 ? "only printable ASCII is allowed"
-                 : fmt::format("'{}' is not allowed: write one expression, of names, numbers, "
-                               "( ) + - * /, comparisons, && || ! and ?:",
-                               rest.substr(0, foreign_pair ? 2 : 1)));
-    }
-    // Elsewhere these two would make a pointer, or follow one.
-    if ((sign == '*' || sign == '&') && !after_value_)
-      refuse(fmt::format("'{}' needs a value before it", sign));
-    depth_ += sign == '(' ? 1 : sign == ')' ? -1 : 0;
-    if (depth_ < 0) refuse("this ')' closes nothing");
-    if (depth_ > max_depth) refuse(fmt::format("brackets can nest {} deep", max_depth));
-    after_value_ = sign == ')';
-    return pair == "&&" ? 2 : 1;
+  [[nodiscard]] std::size_t sign_length(string_view rest) const {
+    const auto among = [&](std::initializer_list<string_view> pairs) {
+      return std::ranges::count(pairs, rest.substr(0, 2)) > 0;
+    };
+    if (among({"//", "/*"})) refuse("it cannot hold a comment");
+    if (among({"<=", ">=", "==", "!=", "&&", "||"})) return 2;
+    const bool foreign_pair = among({"::", "**", "++", "--", "<<", ">>"});
+    if (!foreign_pair && string_view("+-*/(),?:<>!").find(rest[0]) != string_view::npos) return 1;
+    refuse(rest[0] < ' ' || rest[0] > '~'
+               ? "only printable ASCII is allowed"
+               : fmt::format("'{}' is not allowed: write one expression, of names, numbers, "
+                             "( ) + - * /, comparisons, && || ! and ?:",
+                             rest.substr(0, foreign_pair ? 2 : 1)));
   }
 
-  string_view text_;
-  std::string values_;
+  string_view text_, next_;
   std::size_t at_ = 0;
-  int depth_ = 0;
-  bool after_value_ = false;
+};
+
+/// Descends through C's precedence. Each rule gives a value's name, and each operation is a
+/// statement, so that no text is too deep for a compiler.
+class Translator {
+ public:
+  Translator(string_view text, const std::vector<std::string>& names, bool gated) : tokens_(text) {
+    values_[gated ? "gate" : "acc"] = "Real(sum)";
+    if (gated) values_["up"] = "Real(up)";
+    for (std::size_t i = 0; i < names.size(); ++i)
+      values_[names[i]] = fmt::format("Real(elements[{}])", i);
+  }
+
+  std::string body() && {
+    const std::string result = choice();
+    if (tokens_.at({")"})) tokens_.refuse("this ')' closes nothing");
+    expect("", "an operator");
+    return fmt::format("{}    return {}.value;\n", statements_, result);
+  }
+
+ private:
+  using Rule = std::string (Translator::*)();
+
+  std::string define(const std::string& value) {
+    statements_ += fmt::format("    const Real v{} = {};\n", count_, value);
+    return fmt::format("v{}", count_++);
+  }
+
+  void expect(string_view token, string_view what) {
+    if (tokens_.at({token})) return static_cast<void>(tokens_.take());
+    tokens_.refuse(tokens_.at({","})
+                       ? "a ',' only separates a function's arguments, and decimals follow a point"
+                       : fmt::format("{} is missing", what));
+  }
+
+  std::string choice() {
+    std::string condition = either();
+    if (!tokens_.at({"?"})) return condition;
+    tokens_.take();
+    const std::string then = choice();
+    expect(":", "a ':'");
+    const std::string otherwise = choice();
+    return define(fmt::format("{} ? {} : {}", condition, then, otherwise));
+  }
+
+  std::string chain(std::initializer_list<string_view> signs, Rule operand) {
+    std::string left = (this->*operand)();
+    while (tokens_.at(signs)) {
+      const string_view sign = tokens_.take();
+      const std::string right = (this->*operand)();
+      left = define(fmt::format("{} {} {}", left, sign, right));
+    }
+    return left;
+  }
+
+  std::string either() { return chain({"||", "or"}, &Translator::both); }
+  std::string both() { return chain({"&&", "and"}, &Translator::comparison); }
+
+  /// C, Python and mathematics each read what is refused here in their own way.
+  std::string comparison() {
+    const std::initializer_list<string_view> signs{"<", "<=", ">", ">=", "==", "!="};
+    if (tokens_.at({"!", "not"})) {
+      const bool as_python = tokens_.at({"not"});
+      std::string negated = as_python ? unary() : sum();
+      if (tokens_.at(signs) || tokens_.at({"+", "-", "*", "/"}))
+        tokens_.refuse("it is unclear what is negated: use brackets");
+      return negated;
+    }
+    std::string left = sum();
+    if (!tokens_.at(signs)) return left;
+    const string_view sign = tokens_.take();
+    const std::string right = sum();
+    if (tokens_.at(signs)) tokens_.refuse("comparisons do not chain: write a < b && b < c");
+    return define(fmt::format("{} {} {}", left, sign, right));
+  }
+
+  std::string sum() { return chain({"+", "-"}, &Translator::product); }
+  std::string product() { return chain({"*", "/"}, &Translator::unary); }
+
+  std::string unary() {
+    if (!tokens_.at({"+", "-", "!", "not"})) return primary();
+    const string_view sign = tokens_.take();
+    return define(fmt::format("{} {}", sign, unary()));
+  }
+
+  std::string primary() {
+    const string_view token = tokens_.next();
+    if (tokens_.at_number()) return number();
+    if (token == "(") return bracketed("a bracket", 1);
+    if (token.empty() || !in_name(token[0])) tokens_.refuse("a value is missing");
+    if (const auto value = values_.find(token); value != values_.end()) {
+      tokens_.take();
+      return value->second;
+    }
+    if (tokens_.at({"true", "false"})) return fmt::format("Real({})", tokens_.take());
+    if (token == "float") return bracketed(tokens_.take(), 1);
+    if (!functions.contains(token)) {
+      tokens_.refuse(fmt::format("'{}' is not declared. Its values are: {}. Its functions are: {}",
+                                 token, fmt::join(keys_of(values_), " "),
+                                 fmt::join(keys_of(functions), " ")));
+    }
+    return define(
+        fmt::format("expression::{}({})", token, bracketed(tokens_.take(), functions.at(token))));
+  }
+
+  template <class Map>
+  static std::vector<string_view> keys_of(const Map& map) {
+    std::vector<string_view> keys;
+    keys.reserve(map.size());
+    for (const auto& entry : map) keys.push_back(entry.first);
+    return keys;
+  }
+
+  std::string bracketed(string_view of, std::size_t count) {
+    expect("(", fmt::format("the '(' of {}", of));
+    if (++depth_ > max_depth) tokens_.refuse(fmt::format("brackets can nest {} deep", max_depth));
+    std::string list = choice();
+    for (std::size_t i = 1; i < count; ++i) {
+      expect(",", fmt::format("an argument of {}", of));
+      list += ", " + choice();
+    }
+    if (count > 1 && tokens_.at({","}))
+      tokens_.refuse(fmt::format("{} takes {} arguments", of, count));
+    expect(")", "a ')'");
+    --depth_;
+    return list;
+  }
+
+  /// Every number is a float, however it is written.
+  std::string number() {
+    string_view digits = tokens_.next();
+    const bool hex = digits.starts_with("0x") || digits.starts_with("0X");
+    if (hex) digits.remove_prefix(2);
+    if (digits.size() > 1 && !hex && digits[0] == '0' && is_digit(digits[1]))
+      tokens_.refuse("a leading 0 would make a number octal in C: leave it out");
+    float value = 0;
+    const auto [end, error] =
+        std::from_chars(digits.begin(), digits.end(), value,
+                        hex ? std::chars_format::hex : std::chars_format::general);
+    const string_view suffix(end, digits.end());
+    if (error == std::errc::result_out_of_range)
+      tokens_.refuse("this number is out of f32's range");
+    const bool starts_well = !digits.empty() && (std::isxdigit(digits[0]) != 0 || digits[0] == '.');
+    if (error != std::errc{} || !starts_well || !(suffix.empty() || suffix == "f" || suffix == "F"))
+      tokens_.refuse(fmt::format("'{}' is not a number", tokens_.next()));
+    tokens_.take();
+    return fmt::format("Real({:a})", static_cast<double>(value));
+  }
+
+  Tokens tokens_;
+  std::map<string_view, std::string> values_;
+  std::string statements_;
+  int count_ = 0, depth_ = 0;
 };
 
 }  // namespace
+
+std::string translate_expression(string_view text, const std::vector<std::string>& names,
+                                 bool gated) {
+  return Translator(text, names, gated).body();
+}
 
 void check_expression(const Epilogue& epilogue, bool gated) {
   if (epilogue.expression.empty()) {
@@ -143,8 +276,10 @@ void check_expression(const Epilogue& epilogue, bool gated) {
     throw InvalidArgument(fmt::format("the expression has {} characters, and can have {}",
                                       epilogue.expression.size(), max_expression_length));
   }
-  check_names(epilogue.tensors);
-  Scanner(epilogue, gated).check();
+  std::vector<std::string> names;
+  for (const Epilogue::Tensor& tensor : epilogue.tensors) names.push_back(tensor.name);
+  for (const std::string& name : names) check_name(name, names);
+  translate_expression(epilogue.expression, names, gated);
 }
 
 }  // namespace gemmloom

@@ -1,5 +1,9 @@
-// Checks the text of a user's expression, before any of it reaches a compiler.
+// Reads a user's expression. None of its text reaches a compiler.
 #pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
 
 #include "gemmloom/gemmloom.hpp"
 
@@ -7,8 +11,12 @@ namespace gemmloom {
 
 constexpr std::size_t max_expression_length = 1024;
 
-/// Throws an Error unless the text can only be arithmetic on the names that it may use. Its grammar
-/// is left to the compiler.
+/// Throws InvalidArgument unless the text is arithmetic, with one reading, on the names that it
+/// has.
 void check_expression(const Epilogue& epilogue, bool gated);
+
+/// The body of a function of the floats `sum`, `up` and `elements[]`, which has one for each name.
+std::string translate_expression(std::string_view text, const std::vector<std::string>& names,
+                                 bool gated);
 
 }  // namespace gemmloom

@@ -115,6 +115,8 @@ void check_operands(const Problem& problem, const Operands& operands, const Oper
     throw InvalidArgument(
         "beta is not 0, but the plan was made with beta = 0 and so does not read C");
   }
+  if (problem.output == DType::int32 && operands.alpha != 1)
+    throw InvalidArgument("an int32 result takes no alpha");
   if (problem.empty()) return;
   const auto refuse_unplanned = [](bool planned, const void* pointer, std::string_view name) {
     if (planned || pointer == nullptr) return;

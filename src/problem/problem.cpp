@@ -19,6 +19,7 @@ void check_types(DType a, DType b, DType d) {
         "A is {} and B is {}: they must have one type, or be codes against codes, bf16, f16 or f32",
         name_of(a), name_of(b)));
   }
+  if (d == DType::int32 && a == DType::int8 && b == DType::int8) return;
   for (const DType input : {a, b}) {
     if (can_give(input, d)) continue;
     throw InvalidArgument(
@@ -32,6 +33,19 @@ Precision precision_of(DType a, DType b, Precision allowed) {
   name_of(allowed);
   if (allowed == Precision::tf32 && a == DType::f32 && b == DType::f32) return allowed;
   return allowed == Precision::fast_sums && is_fp8(a) && is_fp8(b) ? allowed : Precision::exact;
+}
+
+void check_integer_sums(const Problem& problem, double alpha) {
+  if (problem.a_scales.present() || problem.b_scales.present() || alpha != 1 || problem.reads_c ||
+      problem.has_bias || problem.has_residual || problem.activation != Activation::none ||
+      problem.gate != Gate::none || !problem.expression.empty()) {
+    throw InvalidArgument(
+        "an int32 result is the exact sums: it takes no scales, alpha or epilogue");
+  }
+  if (problem.k >= int32_depth) {
+    throw InvalidArgument(
+        fmt::format("K is {}: from {} on, a sum could overflow int32", problem.k, int32_depth));
+  }
 }
 
 Layout addend_layout(const ConstView& view, std::string_view name, std::int64_t rows,
@@ -84,7 +98,7 @@ Problem describe(const ConstView& a, const ConstView& b, const View& d, const Op
                   .input = a.dtype,
                   .output = d.dtype,
                   .precision = precision_of(a.dtype, b.dtype, options.precision),
-                  .reads_c = options.beta != 0,
+                  .reads_c = beta_of(options) != 0,
                   .a = layout_of(a),
                   .b = layout_of(b_shape),
                   .c = {},
@@ -114,6 +128,7 @@ Problem describe(const ConstView& a, const ConstView& b, const View& d, const Op
     throw InvalidArgument(fmt::format("{} is computed in f32, so f64 cannot have it", activation));
   }
   describe_fusion(problem, d, options);
+  if (d.dtype == DType::int32) check_integer_sums(problem, options.alpha);
   return problem;
 }
 
@@ -128,7 +143,7 @@ Operands operands_of(const ConstView& a, const ConstView& b, const View& d,
                     options.c.data,
                     d.data,
                     options.alpha,
-                    options.beta,
+                    beta_of(options),
                     options.bias.data,
                     options.residual.data,
                     pointers(options.a_scales),

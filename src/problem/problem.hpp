@@ -13,6 +13,9 @@ namespace gemmloom {
 /// The largest M, N, K or batch. Kernels count rows in 32 bits, with room to overshoot a tile.
 constexpr std::int64_t max_extent = (std::int64_t{1} << 31) - (1 << 16);
 
+/// From this K on, a sum of int8 products may not fit in 32 bits.
+constexpr std::int64_t int32_depth = 1 << 17;
+
 /// Where a matrix's elements lie. Strides count elements; a batch stride of 0 broadcasts.
 struct Layout {
   std::int64_t row_stride = 0;
@@ -121,6 +124,7 @@ struct Problem {
   std::vector<NamedTensor> tensors{};
   /// `batch` counts the groups, and a matrix that they all share has a batch stride of 0.
   Grouping grouping = Grouping::none;
+  bool clears_other_rows = false;  // those of D that lie in no group
   std::int64_t gathered_from = 0;  // A's rows, if `a_rows` picks D's from them
   Fold fold{};
   bool listed = false;  // its kernel must serve other products of a list, too
@@ -173,6 +177,10 @@ std::string_view name_of(ScaleRule rule);
 ScaleRule parse_scale_rule(std::string_view name);
 std::string_view name_of(Precision precision);
 Precision parse_precision(std::string_view name);
+
+inline double beta_of(const Options& options) {
+  return options.beta.value_or(options.c.rows != 0 ? 1 : 0);
+}
 
 /// Checks sizes, types and strides, and throws an Error that names the first fault.
 /// A null pointer counts as aligned, so a product can be described before it has memory.

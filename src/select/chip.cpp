@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <optional>
 #include <vector>
 
 #include "gemmloom/gemmloom.hpp"
@@ -12,10 +13,10 @@ namespace {
 
 using detail::Target;
 
-const std::vector<Chip>& chips() {
+std::vector<Chip> cards() {
   // Clusters cannot span GPCs, so large ones strand SMs.
   constexpr std::array<int, max_cluster_size + 1> hopper = {0, 132, 66, 39, 30, 22, 17, 15, 15};
-  static const std::vector<Chip> table = {
+  return {
       {"h100", Target::sm_90a, 90, 132, 232448, 50 << 20, 3.16e6, 1755, 4096, hopper},
       {"h200", Target::sm_90a, 90, 132, 232448, 60 << 20, 4.5e6, 1755, 4096, hopper},
       {"a100", Target::sm_80, 80, 108, 166912, 40 << 20, 1.8e6, 1410, 2048, {0, 108}},
@@ -28,7 +29,54 @@ const std::vector<Chip>& chips() {
       {"rx7900xtx", Target::gfx1100, 0, 96, 65536, 6 << 20, 0.96e6, 2500, 512, {0, 96}},
       {"rx9070xt", Target::gfx1201, 0, 64, 65536, 8 << 20, 0.64e6, 2970, 1024, {0, 64}},
   };
+}
+
+Chip generic(Chip like, int compute_capability) {
+  like.compute_capability = compute_capability;
+  like.name = is_amd(like.target) ? name_of(like.target) : fmt::format("sm_{}", compute_capability);
+  like.has_own_row = false;
+  return like;
+}
+
+/// The cards, and then an entry for each architecture.
+const std::vector<Chip>& chips() {
+  static const std::vector<Chip> table = [] {
+    const std::vector<Chip> named = cards();
+    std::vector<Chip> all = named;
+    for (const Chip& card : named) {
+      Chip entry = generic(card, card.compute_capability);
+      if (std::ranges::count(all, entry.name, &Chip::name) == 0) all.push_back(std::move(entry));
+    }
+    // No card has a row with these. Their SMs are those of the largest that has them.
+    const struct {
+      const char* like;
+      int compute_capability, sms, shared_bytes;
+    } others[] = {{"a100", 86, 84, 101376},      {"a100", 87, 16, 166912},
+                  {"rtx5090", 100, 148, 232448}, {"rtx5090", 103, 148, 232448},
+                  {"rtx5090", 110, 20, 232448},  {"rtx5090", 121, 48, 101376}};
+    for (const auto& [like, compute_capability, sms, shared_bytes] : others) {
+      Chip& chip = all.emplace_back(
+          generic(*std::ranges::find(named, like, &Chip::name), compute_capability));
+      chip.resident_clusters[1] = chip.sms = sms;
+      chip.shared_bytes = shared_bytes;
+    }
+    return all;
+  }();
   return table;
+}
+
+/// Among those of its architecture, the card that a device's name holds, or else the generic entry.
+template <class Same>
+std::optional<Chip> identify(std::string_view device_name, Same same) {
+  std::string squeezed;
+  for (const unsigned char c : device_name) {
+    if (c != ' ') squeezed += static_cast<char>(std::tolower(c));
+  }
+  for (const Chip& chip : chips()) {
+    if (same(chip) && (!chip.has_own_row || squeezed.find(chip.name) != std::string::npos))
+      return chip;
+  }
+  return std::nullopt;
 }
 
 }  // namespace
@@ -53,20 +101,24 @@ Chip closest_chip(std::string_view device_name, int compute_capability) {
     throw Error(
         fmt::format("{} is sm_{}: gemmloom needs sm_80 or later", device_name, compute_capability));
   }
-  if (compute_capability == 90) {
-    return find_chip(device_name.find("H200") == std::string_view::npos ? "h100" : "h200");
-  }
-  return find_chip(compute_capability > 90    ? "rtx5090"
-                   : compute_capability == 89 ? "rtx4090"
-                                              : "a100");
+  const auto same = [&](const Chip& chip) { return chip.compute_capability == compute_capability; };
+  Chip chip =
+      identify(device_name, same).value_or(generic(find_chip("rtx5090"), compute_capability));
+  chip.device = device_name;
+  return chip;
 }
 
 Chip closest_amd_chip(std::string_view device_name, std::string_view target) {
+  const auto same = [&](const Chip& chip) {
+    return is_amd(chip.target) && name_of(chip.target) == target;
+  };
+  if (std::optional<Chip> chip = identify(device_name, same)) {
+    chip->device = device_name;
+    return *chip;
+  }
   std::vector<std::string> targets;
   for (const Chip& chip : chips()) {
-    if (!is_amd(chip.target)) continue;
-    if (name_of(chip.target) == target) return chip;
-    targets.emplace_back(name_of(chip.target));
+    if (is_amd(chip.target) && !chip.has_own_row) targets.push_back(chip.name);
   }
   throw Error(
       fmt::format("{} is {}, but gemmloom needs one of {}. Choose another GPU with "

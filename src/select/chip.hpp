@@ -24,6 +24,9 @@ struct Chip {
   /// How many clusters of each size run at once, with one workgroup on an SM. Index 0 is unused.
   std::array<int, max_cluster_size + 1> resident_clusters{};
   int dies = 1;  // each with an L2 of its own; workgroups go round them
+  /// Otherwise it is named after its architecture, and has the rates of a like chip.
+  bool has_own_row = true;
+  std::string device{};  // as the driver names it, if it is a real GPU
 
   /// One SM's peak, where its instruction takes these types.
   [[nodiscard]] double flops_per_clock_on(detail::Type a, detail::Type b) const;
@@ -33,8 +36,8 @@ struct Chip {
 /// Throws an Error that lists the chips if `name` is none of them.
 Chip find_chip(std::string_view name);
 
-/// The table's closest entry to a real GPU, whose back end then fills in what it can measure.
-/// Throws for a GPU older than sm_80.
+/// The entry for a real GPU, or for its architecture. Its back end then fills in what it can
+/// measure. Throws for a GPU older than sm_80.
 Chip closest_chip(std::string_view device_name, int compute_capability);
 /// The same for an AMD GPU, whose `target` is a name such as gfx942.
 Chip closest_amd_chip(std::string_view device_name, std::string_view target);

@@ -20,8 +20,6 @@ using std::int64_t;
 constexpr int least_scale_k = 32;
 /// Tensor cores sum FP8 well enough over this much of K.
 constexpr int most_scale_k = 128;
-/// From here on, a sum of int8 products may not fit in 32 bits.
-constexpr int64_t int32_depth = 1 << 17;
 
 bool is_outer(const ScaleGrid& scales) {
   return scales.present() && !scales.varies_along_k() && scales.block_rows <= 1 &&
@@ -113,6 +111,7 @@ int shared_rows(const Problem& problem, const Spec& spec, Side side) {
 
 Type kernel_type(DType dtype, Precision precision) {
   if (dtype < DType::f32) return static_cast<Type>(dtype);
+  if (dtype == DType::int32) return Type::f32;  // see Spec::integer_sums
   if (dtype == DType::f32 && precision == Precision::tf32) return Type::tf32;
   return static_cast<Type>(static_cast<int>(dtype) + 1);  // the same order, but for tf32
 }
@@ -180,6 +179,11 @@ Spec with_scale_runs(Spec spec, const Problem& problem) {
     coding.scale_rows = shared_rows(problem, spec, side);
   }
   return spec;
+}
+
+bool is_deeper_than_scales(const Problem& problem, const Spec& spec) {
+  return spec.promotes &&
+         std::min(run_of(problem.a_scales), run_of(problem.b_scales)) < fragment_k(spec);
 }
 
 const char* why_not_preshuffled(const Problem& problem, const Spec& spec) {

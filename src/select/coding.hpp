@@ -25,6 +25,9 @@ detail::Spec with_codings(detail::Spec spec, const Problem& problem, bool by_cop
 /// `spec`, which by now has its tile and waves, with how much of a tile each scale covers.
 detail::Spec with_scale_runs(detail::Spec spec, const Problem& problem);
 
+/// Whether a wave's instruction would sum across blocks that are scaled apart.
+bool is_deeper_than_scales(const Problem& problem, const detail::Spec& spec);
+
 /// A preshuffled B is padded for tiles up to this wide and deep.
 constexpr int most_preshuffled_tile = 256;
 /// Null if the kernel reads B in the one order that `preshuffle` gives it on its chip.

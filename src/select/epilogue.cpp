@@ -50,6 +50,7 @@ detail::ScaleRule kernel_rule(const ScaleGrid& scales, ScaleRule rule) {
 
 Spec with_epilogue(Spec spec, const Problem& problem) {
   spec.output = kernel_type(problem.output);
+  spec.integer_sums = problem.output == DType::int32;
   spec.reads_c = problem.reads_c;
   spec.has_bias = problem.has_bias;
   spec.activation = static_cast<detail::Activation>(problem.activation);  // in the same order

@@ -22,16 +22,14 @@ void cap_sms(Request& request, int max_sms, const Chip& chip) {
   request.sms = request.sms.value_or(max_sms);
 }
 
-void keep_k_whole(Request& request) {
+void keep_k_whole(Request& request, std::string_view why) {
   const char* splitter = request.split_k > 1                             ? "split_k"
                          : request.stream_k > 0                          ? "stream_k"
                          : request.reduction > Reduction::none           ? "a reduction"
                          : request.pipeline == PipelineKind::wave_groups ? "pipeline=wave_groups"
                                                                          : nullptr;
   if (splitter != nullptr) {
-    throw InvalidArgument(fmt::format(
-        "configuration: {} splits K, and batch_invariant needs each sum taken in one order",
-        splitter));
+    throw InvalidArgument(fmt::format("configuration: {} splits K, and {}", splitter, why));
   }
   request.reduction = Reduction::none;
 }
@@ -54,9 +52,10 @@ void fix_family(Request& request, const Problem& problem, const Chip& chip) {
 
 Request within(const Limits& limits, Request request, const Problem& problem, const Chip& chip) {
   cap_sms(request, limits.max_sms, chip);
+  if (problem.output == DType::int32) keep_k_whole(request, "the parts would be added as floats");
   if (limits.batch_invariant) {
     request.batch_invariant = true;
-    keep_k_whole(request);
+    keep_k_whole(request, "batch_invariant needs each sum taken in one order");
     fix_family(request, problem, chip);
   }
   return request;

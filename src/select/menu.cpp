@@ -74,10 +74,12 @@ class Planner {
     }
     if (winners.empty()) return;
     room_ = most_kernels - helper_kernels(samples_.back().problem, winners);
+    const bool may_split =
+        within(limits, {}, samples_.back().problem, chip).reduction != Reduction::none;
     for (Config winner : winners) {
       nominate(kernel_of(winner));
       // A kernel that can split K also runs unsplit, and so suits more values of M.
-      if (winner.spec.reduction != Reduction::none || limits.batch_invariant) continue;
+      if (winner.spec.reduction != Reduction::none || !may_split) continue;
       if (winner.spec.promotes) continue;  // these have no registers to spare
       winner.spec.reduction = Reduction::workspace;
       nominate(kernel_of(winner));

@@ -102,7 +102,7 @@ class Tiler {
     const auto padded = [&](int64_t depth) { return detail::round_up(problem.k, depth); };
     if (request.batch_invariant && (!request.tile || request.every_launch) &&
         padded(spec.tile_k) != padded(128 * 8 / bits_of(spec.input))) {
-      return;
+      return reject({spec}, "this tile pads K differently from the others");
     }
     next();
   }
@@ -165,7 +165,9 @@ class Tiler {
       spec.mma_rows = rows;
       for (spec.mma_k = depths.most; spec.mma_k >= std::max(depths.least, 1); spec.mma_k /= 2) {
         portable_tiles(spec);
-        if (request.batch_invariant && !request.mma) return;  // each shape has its own K order
+        // Each shape has its own K order, so the first that can serve is the only one.
+        if (request.batch_invariant && !request.mma && !is_deeper_than_scales(problem, spec))
+          return;
       }
     }
   }
@@ -204,6 +206,9 @@ class Tiler {
                 "or 1x1x1 for exact f32");
     }
     if (const char* reason = why_not_preshuffled(problem, spec)) return reject({spec}, reason);
+    if (spec.integer_sums && (spec.input != detail::Type::int8 || spec.promotes))
+      return reject({spec},
+                    "an int32 result needs a chip with int8 instructions, and not wave_groups");
     spec = with_output_scales(with_scale_runs(spec, problem), problem);
     spec.buffer_loads = suits_buffer_loads(problem, spec);
     visit(spec);

@@ -16,6 +16,20 @@ void require(bool holds, std::string_view rule) {
   if (!holds) throw Error(std::string(rule));
 }
 
+/// Copying a document recurses, and the parser copies.
+void check_depth(std::string_view text) {
+  constexpr int most = 32;
+  int depth = 0;
+  bool quoted = false;
+  for (std::size_t i = 0; i < text.size(); ++i) {
+    const char c = text[i];
+    if (c == '\\') ++i;
+    if (c == '"') quoted = !quoted;
+    if (!quoted) depth += c == '[' || c == '{' ? 1 : c == ']' || c == '}' ? -1 : 0;
+    if (depth > most) throw Error(fmt::format("it nests more than {} deep", most));
+  }
+}
+
 void check_version(const Json& document) {
   require(document.contains("format_version"), "it has no format_version");
   const Json& version = document.at("format_version");
@@ -71,6 +85,7 @@ Tuning::Tuning(const std::filesystem::path& file)
 
 Tuning::Tuning(std::string_view text, std::string file) : file_(std::move(file)) {
   try {
+    check_depth(text);
     const Json document = Json::parse(text);
     check_version(document);
     const Json cut_offs = document.value("cut_offs", Json::object());
@@ -88,6 +103,8 @@ Tuning::Tuning(std::string_view text, std::string file) : file_(std::move(file))
       try {
         const ProductKey key = read_key(entry.at("product"));
         chips_[entry.at("chip")].entries[key].config = entry.at("config");
+        if (const Json device = entry.value("device", Json()); device.is_string())
+          by_device_[device].entries[key].config = entry.at("config");
       } catch (const Error& error) {
         unmatchable_.push_back(fmt::format("entry {}: {}", i + 1, error.what()));
       }
@@ -108,21 +125,33 @@ std::optional<std::string> Tuning::find(const Chip& chip, const Problem& problem
     for (const std::string& entry : unmatchable_)
       fmt::print(stderr, "gemmloom: {}: skipping {}\n", file_, entry);
     for (const auto& [name, other] : chips_) {
-      if (name == chip.name) continue;
+      if (name == chip.name || (!chip.has_own_row && by_device_.contains(chip.device))) continue;
       fmt::print(stderr, "gemmloom: {}: skipping what is tuned for {}, since this chip is {}\n",
                  file_, name, chip.name);
     }
   }
-  const auto own = chips_.find(chip.name);
-  if (own == chips_.end()) return std::nullopt;
-  const auto found = own->second.entries.find(key_of(problem, max_sms));
-  if (found == own->second.entries.end()) return std::nullopt;
-  return found->second.config;
+  const Entry* entry = entry_for(chip, problem, max_sms);
+  return entry != nullptr ? std::optional(entry->config) : std::nullopt;
+}
+
+const Tuning::Entry* Tuning::entry_for(const Chip& chip, const Problem& problem,
+                                       int max_sms) const {
+  const auto among = [&](const std::map<std::string, ForChip>& all,
+                         const std::string& name) -> const Entry* {
+    const auto own = all.find(name);
+    if (own == all.end()) return nullptr;
+    const auto found = own->second.entries.find(key_of(problem, max_sms));
+    return found != own->second.entries.end() ? &found->second : nullptr;
+  };
+  // Unlike cards share an architecture's name, so what was measured on this one comes first.
+  const Entry* measured_here =
+      chip.has_own_row || chip.device.empty() ? nullptr : among(by_device_, chip.device);
+  return measured_here != nullptr ? measured_here : among(chips_, chip.name);
 }
 
 void Tuning::skip(const Chip& chip, const Problem& problem, int max_sms,
                   std::string_view cause) const {
-  if (chips_.at(chip.name).entries.at(key_of(problem, max_sms)).warned.test_and_set()) return;
+  if (entry_for(chip, problem, max_sms)->warned.test_and_set()) return;
   fmt::print(stderr, "gemmloom: {}: skipping the entry for {}x{}x{}, which no longer applies: {}\n",
              file_, problem.m, problem.n, problem.k, cause);
 }

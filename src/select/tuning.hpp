@@ -45,8 +45,10 @@ class Tuning {
     std::map<ProductKey, Entry> entries;
   };
 
+  [[nodiscard]] const Entry* entry_for(const Chip& chip, const Problem& problem, int max_sms) const;
+
   std::string file_;
-  std::map<std::string, ForChip> chips_;
+  std::map<std::string, ForChip> chips_, by_device_;
   std::vector<std::string> unmatchable_;
   mutable std::atomic_flag warned_;
 };
@@ -55,7 +57,7 @@ struct TuningEntry {
   std::string chip;
   ProductKey product;
   std::string config;
-  /// What it was measured on, and took. These are for people.
+  /// What it was measured on, and took.
   std::string device;
   double time_us = 0;
 };

@@ -55,6 +55,7 @@ Weight::Weight(Problem problem, bool exact_k) : like_(std::move(problem)) {
   }
   p.expression.resize(std::min<std::size_t>(p.expression.size(), 1));
   p.tensors.clear();
+  p.clears_other_rows = false;
   p.gathered_from = std::min<int64_t>(p.gathered_from, 1);
 }
 

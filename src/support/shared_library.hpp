@@ -34,11 +34,13 @@ class SharedLibrary {
 
 #define GEMMLOOM_QUOTE(name) #name
 
-/// `function` from `library`, looked up once. Its type, and any _v2 in its name, come from the
-/// vendor's header.
-#define GEMMLOOM_IMPORT(library, function)                                                   \
-  ([] {                                                                                      \
-    static const auto address =                                                              \
-        reinterpret_cast<decltype(&(function))>((library).symbol(GEMMLOOM_QUOTE(function))); \
-    return address;                                                                          \
+/// The function called `name` from `library`, looked up once.
+#define GEMMLOOM_IMPORT_AS(library, Pointer, name)                                 \
+  ([] {                                                                            \
+    static const auto address = reinterpret_cast<Pointer>((library).symbol(name)); \
+    return address;                                                                \
   }())
+
+/// The same, with the type, and any _v2 in the name, from the vendor's header.
+#define GEMMLOOM_IMPORT(library, function) \
+  GEMMLOOM_IMPORT_AS(library, decltype(&(function)), GEMMLOOM_QUOTE(function))

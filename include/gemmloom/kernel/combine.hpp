@@ -55,7 +55,7 @@ class Combine {
     GEMMLOOM_UNROLL
     for (int i = 0; i < InFlight; ++i) {
       const bool counts = places[i] != 0 && first + i < params.choices;
-      const float weight = counts ? widen<Weight>(weights[i]) : 0;
+      const float weight = !counts ? 0 : params.weighs ? widen<Weight>(weights[i]) : 1;
       GEMMLOOM_UNROLL
       for (u32& word : rows[i].at) word = counts ? word : 0;
       const auto row = bits_as<Elements>(rows[i]);

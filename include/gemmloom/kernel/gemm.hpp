@@ -4,6 +4,7 @@
 #include "gemmloom/kernel/concepts.hpp"
 #include "gemmloom/kernel/operand/direct.hpp"
 #include "gemmloom/kernel/operand/pair.hpp"
+#include "gemmloom/kernel/partitioner/other_rows.hpp"
 #include "gemmloom/kernel/partitioner/partitioner.hpp"
 #include "gemmloom/kernel/partitioner/workspace_sum.hpp"
 #include "gemmloom/kernel/resources.hpp"
@@ -65,7 +66,7 @@ class Parts {
     finish(work, sums, fetch_edges(work, sums));
   }
   GEMMLOOM_INLINE void finish(const Work& work, typename Block::Sums& sums, const Edges<S>& edges) {
-    if constexpr (S.input == Type::int8 && !S.promotes) sums.convert_integers();
+    if constexpr (S.input == Type::int8 && !S.promotes && !S.integer_sums) sums.convert_integers();
     bool whole = true;
     if constexpr (S.reduction == Reduction::cluster) {
       whole = cluster_sum()(sums);
@@ -88,7 +89,9 @@ class Parts {
     return {a, a + plan.b_in_stage};
   }
   GEMMLOOM_INLINE Shared scratch() const { return shared_ + plan.scratch; }
-  GEMMLOOM_INLINE Mbarrier mbarriers() const { return Mbarrier(shared_ + plan.pipeline_mbarriers); }
+  GEMMLOOM_INLINE Mbarrier mbarriers() const {
+    return Mbarrier(shared_ + plan.pipeline_mbarriers, S.suppliers() > 1);
+  }
 
   /// Arrives, once for this wave, in each workgroup whose loads may fill this one's stages.
   GEMMLOOM_INLINE void tell_suppliers(Mbarrier barrier, Site site = Site::here()) const {
@@ -141,7 +144,7 @@ class Parts {
   }
   GEMMLOOM_INLINE ClusterSum<S> cluster_sum() const {
     return {shared_ + (inbox_overlays_stages(S) ? 0 : plan.inbox),
-            Mbarrier(shared_ + plan.sum_mbarriers), place_};
+            Mbarrier(shared_ + plan.sum_mbarriers, true), place_};
   }
   GEMMLOOM_INLINE Shared epilogue_buffers() const {
     const u32 wave = (S.alternate ? team.index * S.waves() : 0) + team.wave;
@@ -192,6 +195,11 @@ struct Gemm {
       }
     }
     P::run(parts);
+    if constexpr (S.ragged(S.users_a())) {
+      // Only those that multiply are sure to have waited for the previous kernel.
+      constexpr u32 lanes = threads - needs.other_threads;
+      if (thread_index() < lanes) OtherRows<S.grouping, lanes>::clear(params.groups);
+    }
     parts.epilogue_.drain();
   }
 };

@@ -107,9 +107,18 @@ class Route {
     for (; chosen != 0; chosen >>= 1, ++index) {
       if (chosen % 2 == 0) continue;
       store(params.tokens + i64{row} * word, params.choices.quotient(index));
+      if (params.weight_bytes == 2) copy_weight<u16>(params, index, row);
+      if (params.weight_bytes == 4) copy_weight<u32>(params, index, row);
       ++row;
       store(params.places + i64{index} * word, expert < params.experts ? row : 0);
     }
+  }
+
+  template <class Bits>
+  GEMMLOOM_INLINE static void copy_weight(const Params& params, u32 index, u32 row) {
+    const Global from =
+        params.weights.at(0, params.choices.quotient(index), params.choices.remainder(index));
+    store(params.row_weights + i64{row} * i64{sizeof(Bits)}, load<Bits>(from));
   }
 
   /// Sums over the workgroup's lanes, with one barrier.

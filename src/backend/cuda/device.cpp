@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include "backend/cuda/capture.hpp"
 #include "backend/cuda/context.hpp"
 #include "backend/cuda/kernel.hpp"
 #include "backend/cuda/tensor_map.hpp"
@@ -18,7 +19,6 @@ Chip measure_chip(const Context& context) {
   const int capability = 10 * context.attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
                          context.attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
   Chip chip = closest_chip(context.gpu_name(), capability);
-  chip.compute_capability = capability;
   chip.sms = context.attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
   chip.shared_bytes = context.attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN);
   chip.l2_bytes = context.attribute(CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE);
@@ -32,6 +32,7 @@ Chip measure_chip(const Context& context) {
       clusters += fmt::format(", {}", chip.resident_clusters[size]);
     }
   }
+  note_if_untuned(chip);
   log_line("{} is taken as {}; resident clusters of size 1 and up: {}", context.gpu_name(),
            chip.name, clusters);
   return chip;
@@ -40,9 +41,7 @@ Chip measure_chip(const Context& context) {
 class Gpu final : public Device {
  public:
   explicit Gpu(const Context& context)
-      : context_(context),
-        chip_(measure_chip(context)),
-        workspaces_(make_workspaces(context.gpu())) {}
+      : context_(context), chip_(measure_chip(context)), workspaces_(make_workspaces(context)) {}
 
   [[nodiscard]] const Chip& chip() const override { return chip_; }
   [[nodiscard]] bool emulated() const override { return false; }
@@ -72,9 +71,7 @@ class Gpu final : public Device {
                 address_of(pointer));
     if (type == 0) {
       // Memory that a graph allocates is unknown to the driver until the graph runs.
-      CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
-      GEMMLOOM_CU(cuStreamIsCapturing, static_cast<CUstream>(stream), &status);
-      if (status != CU_STREAM_CAPTURE_STATUS_NONE) return;
+      if (is_capturing(stream)) return;
       fail_unreachable(what);
     }
     if (type == CU_MEMORYTYPE_DEVICE && managed == 0 && gpu != context_.gpu()) {
@@ -87,6 +84,21 @@ class Gpu final : public Device {
     context_.enter();
     const RelaxedCapture relaxed;
     workspaces_->lend(bytes, stream, use);
+  }
+
+  void release_workspaces() override {
+    synchronize();
+    workspaces_->release();
+  }
+
+  [[nodiscard]] bool is_capturing(void* stream) const override {
+    context_.enter();
+    return Capture::of(stream).has_value();
+  }
+
+  void after_graph(void* stream, std::function<void()> release) override {
+    context_.enter();
+    Capture::of(stream).value().after_graph(std::move(release));
   }
 
   Memory allocate(std::size_t bytes) override {

@@ -14,6 +14,9 @@
 /// Any driver function, unchecked: GEMMLOOM_DRIVER(cuEventQuery)(event).
 #define GEMMLOOM_DRIVER(function) GEMMLOOM_IMPORT(::gemmloom::cuda::driver_library(), function)
 
+/// For one whose name in the newest header means a version that CUDA 12.0's driver lacks.
+#define GEMMLOOM_DRIVER_AS(Pointer, name) \
+  GEMMLOOM_IMPORT_AS(::gemmloom::cuda::driver_library(), Pointer, name)
 /// Calls a driver function, and throws an Error if it fails: GEMMLOOM_CU(cuEventCreate, &event, 0).
 #define GEMMLOOM_CU(function, ...) \
   ::gemmloom::cuda::check(GEMMLOOM_DRIVER(function)(__VA_ARGS__), #function)

@@ -1,3 +1,5 @@
+#include <cudaTypedefs.h>
+
 #include "backend/cuda/device.hpp"
 #include "backend/cuda/driver.hpp"
 
@@ -34,8 +36,9 @@ class CudaRuntime final : public Runtime {
   [[nodiscard]] float milliseconds_between(void* start, void* stop) const override {
     float elapsed = 0;
     GEMMLOOM_CU(cuEventSynchronize, static_cast<CUevent>(stop));
-    GEMMLOOM_CU(cuEventElapsedTime, &elapsed, static_cast<CUevent>(start),
-                static_cast<CUevent>(stop));
+    const auto measure = GEMMLOOM_DRIVER_AS(PFN_cuEventElapsedTime_v2000, "cuEventElapsedTime");
+    check(measure(&elapsed, static_cast<CUevent>(start), static_cast<CUevent>(stop)),
+          "cuEventElapsedTime");
     return elapsed;
   }
 

@@ -2,9 +2,9 @@
 #include <fmt/format.h>
 #include <sys/mman.h>
 
-#include <atomic>
 #include <cerrno>
 #include <cstdio>
+#include <random>
 #include <system_error>
 
 #include "backend/emulator/kernel.hpp"
@@ -13,11 +13,13 @@ namespace gemmloom::emulator {
 namespace {
 
 /// dlopen takes a path that it has seen for the library that it loaded then, and descriptors are
-/// reused. So each load spells its path anew, with a serial number in redundant separators.
+/// reused. So each load spells its path anew, with a number in redundant separators. The number is
+/// random, since another copy of gemmloom in the process would count alike.
 std::string fresh_path_of(int descriptor) {
-  static std::atomic<u64> loads = 0;
+  std::random_device entropy;
   std::string path = "/proc/self/fd/";
-  for (u64 serial = ++loads; serial != 0; serial /= 2) path += serial % 2 != 0 ? "./" : "/";
+  for (u64 bits = u64{entropy()} << 32 | entropy(); bits != 0; bits /= 2)
+    path += bits % 2 != 0 ? "./" : "/";
   return path + std::to_string(descriptor);
 }
 

@@ -19,7 +19,6 @@ enum hipError_t : int {
   hipErrorInvalidValue = 1,
   hipErrorOutOfMemory = 2,
   hipErrorNoDevice = 100,
-  hipErrorStreamCaptureInvalidated = 901,
 };
 enum hipMemcpyKind : int { hipMemcpyDefault = 4 };
 enum hipMemAllocationType : int { hipMemAllocationTypePinned = 1 };
@@ -94,6 +93,7 @@ hipError_t hipPointerGetAttributes(hipPointerAttribute_t* attributes, const void
 
 hipError_t hipMemPoolCreate(hipMemPool_t* pool, const hipMemPoolProps* properties);
 hipError_t hipMemPoolSetAttribute(hipMemPool_t pool, hipMemPoolAttr attribute, void* value);
+hipError_t hipMemPoolTrimTo(hipMemPool_t pool, std::size_t kept_bytes);
 hipError_t hipMallocFromPoolAsync(void** memory, std::size_t bytes, hipMemPool_t pool,
                                   hipStream_t stream);
 hipError_t hipFreeAsync(void* memory, hipStream_t stream);

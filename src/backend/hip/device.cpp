@@ -49,6 +49,7 @@ Chip measure_chip(const hipDeviceProp_tR0000& properties) {
   chip.sms = units;
   chip.resident_clusters = {0, units};
   chip.shared_bytes = static_cast<int>(properties.sharedMemPerBlock);
+  note_if_untuned(chip);
   log_line("{} is taken as {}, with {} compute units on {} dies", properties.name, chip.name, units,
            dies);
   return chip;
@@ -116,10 +117,7 @@ class Gpu final : public Device {
     if (result != hipErrorInvalidValue) check(result, "hipPointerGetAttributes");
     if (memory.devicePointer == nullptr) {
       // Memory that a graph allocates may be unknown until the graph runs.
-      hipStreamCaptureStatus status = hipStreamCaptureStatusNone;
-      unsigned long long id = 0;
-      GEMMLOOM_HIP(hipStreamGetCaptureInfo, static_cast<hipStream_t>(stream), &status, &id);
-      if (status == hipStreamCaptureStatusNone) fail_unreachable(what);
+      if (!is_capturing(stream)) fail_unreachable(what);
     } else if (memory.hostPointer == nullptr && memory.isManaged == 0 && memory.device != gpu_) {
       fail_on_other_gpu(what, memory.device, gpu_);
     }
@@ -132,11 +130,27 @@ class Gpu final : public Device {
     workspaces_->lend(bytes, stream, use);
   }
 
+  void release_workspaces() override {
+    const OnGpu current(gpu_);
+    synchronize();
+    workspaces_->release();
+  }
+
+  [[nodiscard]] bool is_capturing(void* stream) const override {
+    const OnGpu current(gpu_);
+    hipStreamCaptureStatus status = hipStreamCaptureStatusNone;
+    unsigned long long id = 0;
+    GEMMLOOM_HIP(hipStreamGetCaptureInfo, static_cast<hipStream_t>(stream), &status, &id);
+    return status != hipStreamCaptureStatusNone;
+  }
+
   Memory allocate(std::size_t bytes) override {
     const OnGpu current(gpu_);
     // For 0 bytes, the runtime gives null. Freeing waits for the memory's GPU, on any thread.
-    return {static_cast<std::byte*>(allocate_on_gpu(std::max<std::size_t>(bytes, 1))),
-            GEMMLOOM_HIP_UNCHECKED(hipFree)};
+    void* memory = nullptr;
+    check_allocation(GEMMLOOM_HIP_UNCHECKED(hipMalloc)(&memory, std::max<std::size_t>(bytes, 1)),
+                     bytes);
+    return {static_cast<std::byte*>(memory), GEMMLOOM_HIP_UNCHECKED(hipFree)};
   }
 
   // These two wait on both sides, since the default stream ignores non-blocking streams.

@@ -44,12 +44,6 @@ void check_allocation(hipError_t result, std::size_t bytes) {
   fail_out_of_memory(bytes, free, total);
 }
 
-void* allocate_on_gpu(std::size_t bytes) {
-  void* memory = nullptr;
-  check_allocation(GEMMLOOM_HIP_UNCHECKED(hipMalloc)(&memory, bytes), bytes);
-  return memory;
-}
-
 hipFunction_t load_function(const Binary& binary, const std::string& name) {
   // The runtime may keep a pointer into the image, so it is never freed.
   const std::string& image = *new std::string(binary.image);

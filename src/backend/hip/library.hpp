@@ -28,8 +28,6 @@ inline void check(hipError_t result, std::string_view call) {
 /// As `check`, but running out of memory gets a message with the sizes.
 void check_allocation(hipError_t result, std::size_t bytes);
 
-void* allocate_on_gpu(std::size_t bytes);
-
 /// Lets this thread load code and allocate while a graph is being captured, here or elsewhere.
 class RelaxedCapture {
  public:

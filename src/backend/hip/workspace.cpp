@@ -1,6 +1,6 @@
+// A captured call borrows too, which gives its graph allocation nodes. A graph cannot own memory in
+// another way: not every ROCm 6 holds its user objects until its last launch has ended.
 #include "backend/hip/workspace.hpp"
-
-#include <limits>
 
 #include "backend/hip/library.hpp"
 
@@ -12,23 +12,12 @@ class HipWorkspaces final : public Workspaces {
   explicit HipWorkspaces(int gpu) : gpu_(gpu) {}
 
  private:
-  std::optional<Capture> capture_of(void* stream) override {
-    hipStreamCaptureStatus status = hipStreamCaptureStatusNone;
-    unsigned long long id = 0;
-    GEMMLOOM_HIP(hipStreamGetCaptureInfo, static_cast<hipStream_t>(stream), &status, &id);
-    if (status == hipStreamCaptureStatusInvalidated) {
-      fail(hipErrorStreamCaptureInvalidated, "capturing a graph");
-    }
-    if (status != hipStreamCaptureStatusActive) return std::nullopt;
-    return Capture{id};
-  }
-
   void* make_pool() override {
     const hipMemPoolProps properties{.allocType = hipMemAllocationTypePinned,
                                      .location = {hipMemLocationTypeDevice, gpu_}};
     hipMemPool_t pool = nullptr;
     GEMMLOOM_HIP(hipMemPoolCreate, &pool, &properties);
-    std::uint64_t keep_bytes = std::numeric_limits<std::uint64_t>::max();
+    std::uint64_t keep_bytes = kept_bytes;
     GEMMLOOM_HIP(hipMemPoolSetAttribute, pool, hipMemPoolAttrReleaseThreshold, &keep_bytes);
     int never = 0;
     GEMMLOOM_HIP(hipMemPoolSetAttribute, pool, hipMemPoolReuseAllowInternalDependencies, &never);
@@ -50,11 +39,9 @@ class HipWorkspaces final : public Workspaces {
     GEMMLOOM_HIP_UNCHECKED(hipFreeAsync)(memory, static_cast<hipStream_t>(stream));
   }
 
-  void* allocate(std::size_t bytes) override { return allocate_on_gpu(bytes); }
-
-  /// A graph keeps its memory for good: not every ROCm 6 holds a graph's user objects until its
-  /// last launch has ended.
-  void release_after(void* /*graph*/, std::atomic<bool>& /*taken*/) override {}
+  void trim(void* pool) override {
+    GEMMLOOM_HIP(hipMemPoolTrimTo, static_cast<hipMemPool_t>(pool), 0);
+  }
 
   int gpu_;
 };

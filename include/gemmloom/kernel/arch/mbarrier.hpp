@@ -3,15 +3,33 @@
 
 #include "gemmloom/kernel/arch/memory.hpp"
 
+// Between workgroups, PTX's memory model asks for the cluster's scope. Its plain release and
+// acquire flush every cache, so these order shared memory alone. Before CUDA 12.8 there are no such
+// fences, and the workgroup's scope gives the same arrivals and waits in machine code.
+#if GEMMLOOM_PTX && __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1208
+#define GEMMLOOM_ARRIVE_IN_CLUSTER \
+  "fence.release.sync_restrict::shared::cta.cluster; mbarrier.arrive.relaxed.cluster"
+#define GEMMLOOM_CLUSTER_WAIT ".relaxed.cluster"
+#define GEMMLOOM_CLUSTER_ACQUIRE "fence.acquire.sync_restrict::shared::cluster.cluster;"
+#else
+#define GEMMLOOM_ARRIVE_IN_CLUSTER "mbarrier.arrive"
+#define GEMMLOOM_CLUSTER_WAIT ""
+#define GEMMLOOM_CLUSTER_ACQUIRE ""
+#endif
+
 namespace gemmloom::detail {
 
 class Mbarrier {
  public:
   static constexpr int bytes = 8;
 
-  constexpr explicit Mbarrier(Shared at) : at_(at) {}
+  /// With `in_cluster`, other workgroups may arrive on it.
+  constexpr explicit Mbarrier(Shared at, bool in_cluster = false)
+      : at_(at), in_cluster_(in_cluster) {}
   /// The barrier `index` places on, in an array of them.
-  constexpr Mbarrier operator[](u32 index) const { return Mbarrier(at_ + index * bytes); }
+  constexpr Mbarrier operator[](u32 index) const {
+    return Mbarrier(at_ + index * bytes, in_cluster_);
+  }
   constexpr Shared address() const { return at_; }
 
 #if !GEMMLOOM_PTX
@@ -50,7 +68,8 @@ class Mbarrier {
   }
   /// Arrives on this barrier's twin in the cluster's workgroup `rank`.
   GEMMLOOM_INLINE void arrive_in(int rank, Site = {}) const {
-    asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(in_rank(at_, rank))
+    asm volatile(GEMMLOOM_ARRIVE_IN_CLUSTER
+                 ".shared::cluster.b64 _, [%0];" ::"r"(in_rank(at_, rank))
                  : "memory");
   }
   GEMMLOOM_INLINE void arrive_expecting(int byte_count, Site = {}) const {
@@ -65,12 +84,17 @@ class Mbarrier {
   }
   /// Waits until the phase of this parity has ended. On a fresh barrier, parity 1 passes.
   GEMMLOOM_INLINE void wait(u32 parity, Site = {}) const {
-    asm volatile(
-        "{ .reg .pred done;\n"
-        "again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;\n"
-        "@!done bra again; }" ::"r"(at_.address),
-        "r"(parity)
-        : "memory");
+#define GEMMLOOM_WAIT(scope, then)                                                              \
+  asm volatile("{ .reg .pred done;\nagain: mbarrier.try_wait.parity" scope                      \
+               ".shared::cta.b64 done, [%0], %1;\n@!done bra again; }" then ::"r"(at_.address), \
+               "r"(parity)                                                                      \
+               : "memory")
+    if (in_cluster_) {
+      GEMMLOOM_WAIT(GEMMLOOM_CLUSTER_WAIT, GEMMLOOM_CLUSTER_ACQUIRE);
+    } else {
+      GEMMLOOM_WAIT("", "");
+    }
+#undef GEMMLOOM_WAIT
   }
   /// The handle that `send` takes for a place in workgroup `rank`. Offsets may be added to it.
   GEMMLOOM_INLINE static Shared seen_from_here(int rank, Shared at) { return {in_rank(at, rank)}; }
@@ -95,6 +119,7 @@ class Mbarrier {
 
  private:
   Shared at_;
+  bool in_cluster_;
 };
 
 }  // namespace gemmloom::detail

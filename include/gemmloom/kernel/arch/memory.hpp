@@ -117,7 +117,15 @@ GEMMLOOM_INLINE void store(Handle to, const T& value, Site = {}) {
 template <class T>
 GEMMLOOM_INLINE T load_if(bool wanted, Global from, Site = {}) {
   Choose<sizeof(T) <= 2, u16, Choose<sizeof(T) == 4, float, double> > value{};
-  if constexpr (sizeof(T) == 1) {
+  if constexpr (sizeof(T) == vector_bytes) {
+    Vector<u32> words{};
+    asm volatile(
+        "{ .reg .pred p; setp.ne.u32 p, %5, 0; @p ld.global.v4.u32 {%0, %1, %2, %3}, [%4]; }"
+        : "+r"(words.at[0]), "+r"(words.at[1]), "+r"(words.at[2]), "+r"(words.at[3])
+        : "l"(from.address), "r"(static_cast<u32>(wanted))
+        : "memory");
+    return bits_as<T>(words);
+  } else if constexpr (sizeof(T) == 1) {
     GEMMLOOM_LOAD_IF("u8", "+h");
     return bits_as<T>(static_cast<u8>(value));
   } else {

@@ -108,10 +108,17 @@ struct FusionParams {
   MatrixView tensors[max_tensors];  // the expression's
 };
 
+/// A matrix of the user's, in pieces of a vector or less. With no columns, there is none.
+struct ClearedMatrix {
+  MatrixView view;
+  u32 columns, piece_bytes;
+};
+
 struct GroupParams {
   Global sizes;
   int count;
-  int extent;  // of the rows, or of K, that they divide
+  int extent;                // of the rows, or of K, that they divide
+  ClearedMatrix cleared[2];  // D and its scales, if rows in no group must become zeros
 };
 
 struct GatherParams {

@@ -19,6 +19,9 @@ struct RouteParams {
   Global ends;    // of each expert's rows
   Global tokens;  // of each row. Choices that name no expert have the last rows
   Global places;  // for each choice, 1 + its row, or 0 if it names no expert
+  MatrixView weights;
+  u32 weight_bytes;  // 0 unless each row is to have a copy of its weight
+  Global row_weights;
 };
 
 struct CombineParams {
@@ -29,6 +32,7 @@ struct CombineParams {
   FastDivisor row_vectors;
   u32 vectors;  // in all of y
   int columns, choices;
+  bool weighs;     // or the rows have been weighed
   bool y_vectors;  // its rows are whole, aligned vectors too
 };
 

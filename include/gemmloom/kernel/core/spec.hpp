@@ -86,9 +86,10 @@ struct Spec {
   int store_buffers = 1;  // for each wave
 
   Coding a_coding{}, b_coding{};
-  int scale_k = 0;          // each aligned run of this much of K shares its scales
-  bool promotes = false;    // each such run is summed apart, and then added in f32
-  bool lane_order = false;  // a's codes lie in the order in which wgmma's lanes decode them
+  int scale_k = 0;            // each aligned run of this much of K shares its scales
+  bool promotes = false;      // each such run is summed apart, and then added in f32
+  bool integer_sums = false;  // they are stored as they are, where `output` says f32
+  bool lane_order = false;    // a's codes lie in the order in which wgmma's lanes decode them
   Grouping grouping = Grouping::none;
   Lookup lookup = Lookup::strided;
   u8 fold_axes = 0;

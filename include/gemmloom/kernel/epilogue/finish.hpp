@@ -56,7 +56,7 @@ struct Finish {
   template <class Layout, int Count>
   GEMMLOOM_INLINE void begin(Value (&sums)[Count], int group, Coord first) const {
     // While wgmma's sums are stored, the tensor cores idle.
-    if (S.instruction != Instruction::wgmma || output.alpha != 1) {
+    if (!S.integer_sums && (S.instruction != Instruction::wgmma || output.alpha != 1)) {
       GEMMLOOM_UNROLL
       for (int i = 0; i < Count; ++i) sums[i] *= pick(output.alpha, output.alpha_f64);
     }

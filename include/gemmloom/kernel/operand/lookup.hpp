@@ -151,7 +151,7 @@ class FoldWindow {
 template <Spec S, Side Of, int Passes, int Apart>
 using LineWindow =
     Choose<S.lookup_of(Of) == Lookup::strided, Window<S, Of>,
-           Pointing<Choose<S.lookup == Lookup::gathered, GatherWindow<S, Of, Passes, Apart>,
-                           FoldWindow<S, Of, Passes, Apart>>>>;
+           Pointing<S, Choose<S.lookup == Lookup::gathered, GatherWindow<S, Of, Passes, Apart>,
+                              FoldWindow<S, Of, Passes, Apart>>>>;
 
 }  // namespace gemmloom::detail

@@ -56,7 +56,7 @@ struct Source {
 };
 
 /// Reads through pointers, which `Locator` finds and checks for each lane.
-template <class Locator>
+template <Spec S, class Locator>
 class Pointing : public Locator {
  public:
   using Locator::Locator;
@@ -64,6 +64,10 @@ class Pointing : public Locator {
   template <class T>
   GEMMLOOM_INLINE T read(Coord step, bool wanted, Site site) const {
     const Source source = this->locate(step);
+    // Beside a lookup, a plain load can keep NVRTC 12.8 and 13.0 inferring address spaces for ever.
+    // Elsewhere it takes fewer registers.
+    if constexpr (S.lookup != Lookup::strided)
+      return load_if<T>(wanted && source.inside, source.at, site);
     return wanted && source.inside ? load<T>(source.at, site) : T{};
   }
   GEMMLOOM_INLINE void copy(Shared to, Coord step, Site site) const {
@@ -123,6 +127,6 @@ class BufferWindow : public Corner<S, Of> {
 };
 
 template <Spec S, Side Of>
-using Window = Choose<S.buffer_loads, BufferWindow<S, Of>, Pointing<StridedWindow<S, Of>>>;
+using Window = Choose<S.buffer_loads, BufferWindow<S, Of>, Pointing<S, StridedWindow<S, Of>>>;
 
 }  // namespace gemmloom::detail

@@ -16,15 +16,15 @@ GEMMLOOM_INLINE int size_of_group(const GroupParams& groups, int group, int leas
   return lesser(greater(size, least), groups.extent);
 }
 
-/// Numbers the tiles group by group. A workgroup's tiles rise, so it reads each size only once.
+/// A workgroup's tiles rise, so it reads each size only once.
 template <Spec S>
-class RowGroups {
+class GroupWalk {
   static constexpr u32 tile_rows = S.tile_rows(S.users_a());
   static constexpr u32 cluster_down = S.sharers(S.users_b()),
                        cluster_across = S.sharers(S.users_a());
 
  public:
-  /// False past the last tile.
+  /// Numbers the tiles group by group. False past the last.
   GEMMLOOM_INLINE bool locate(const ExtendedParams& params, u32 tile, ClusterPlace place,
                               Work& work) {
     const PartitionParams& partition = params.partition;
@@ -32,8 +32,7 @@ class RowGroups {
     GEMMLOOM_NO_UNROLL
     while (tile >= end_tile_) {
       if (group_ + 1 >= params.groups.count) return false;
-      begin_ = S.grouping == Grouping::rows ? end_ : 0;
-      end_ = size_of_group(params.groups, ++group_, begin_);
+      step(params.groups);
       end_tile_ += tiles_in_group(columns);
     }
     const u32 in_group = tile - (end_tile_ - tiles_in_group(columns));
@@ -63,7 +62,28 @@ class RowGroups {
     return true;
   }
 
+  /// The partitioner deals out the K tiles of an average group. This stretches them to the work's.
+  GEMMLOOM_INLINE void fit_to_depth(const ExtendedParams& params, Work& work) {
+    GEMMLOOM_NO_UNROLL
+    while (group_ < work.group) step(params.groups);
+    work.group_begin = begin_;
+    work.group_end = end_;
+    const u32 k_tiles = ceil_div<u32>(end_ - begin_, S.tile_k);
+    if constexpr (S.reduction == Reduction::none) {
+      work.k_end = static_cast<int>(k_tiles);
+    } else {
+      // The plan keeps these products within 32 bits.
+      work.k_begin = static_cast<int>(work.k_begin * k_tiles / params.partition.k_tiles);
+      work.k_end = static_cast<int>(work.k_end * k_tiles / params.partition.k_tiles);
+    }
+  }
+
  private:
+  GEMMLOOM_INLINE void step(const GroupParams& groups) {
+    begin_ = S.grouping == Grouping::masked ? 0 : end_;
+    end_ = size_of_group(groups, ++group_, begin_);
+  }
+
   GEMMLOOM_INLINE u32 tiles_down() const { return ceil_div<u32>(end_ - begin_, tile_rows); }
   GEMMLOOM_INLINE u32 clusters_down() const { return ceil_div(tiles_down(), cluster_down); }
   GEMMLOOM_INLINE bool ends_odd() const { return turns_pairs(S) && tiles_down() % 2 != 0; }
@@ -75,20 +95,5 @@ class RowGroups {
   int group_ = -1, begin_ = 0, end_ = 0;
   u32 end_tile_ = 0;
 };
-
-/// The partitioner deals out the K tiles of an average group. This stretches them to the work's.
-template <Spec S>
-GEMMLOOM_INLINE void fit_to_group_depth(const ExtendedParams& params, Work& work) {
-  work.group_begin = work.group > 0 ? size_of_group(params.groups, work.group - 1, 0) : 0;
-  work.group_end = size_of_group(params.groups, work.group, work.group_begin);
-  const u32 k_tiles = ceil_div<u32>(work.group_end - work.group_begin, S.tile_k);
-  if constexpr (S.reduction == Reduction::none) {
-    work.k_end = static_cast<int>(k_tiles);
-  } else {
-    // The plan keeps these products within 32 bits.
-    work.k_begin = static_cast<int>(work.k_begin * k_tiles / params.partition.k_tiles);
-    work.k_end = static_cast<int>(work.k_end * k_tiles / params.partition.k_tiles);
-  }
-}
 
 }  // namespace gemmloom::detail

@@ -60,7 +60,7 @@ class Partitioner {
     } else {
       locate(work, tile);
     }
-    if constexpr (S.grouping == Grouping::depth) fit_to_group_depth<S>(all_params_, work);
+    if constexpr (S.grouping == Grouping::depth) groups_.fit_to_depth(all_params_, work);
     work.valid = true;
     return work;
   }
@@ -111,7 +111,7 @@ class Partitioner {
 
   const ParamsOf<S>& all_params_;
   const PartitionParams& params_;
-  RowGroups<S> groups_;
+  GroupWalk<S> groups_;
   ClusterPlace place_;
   u32 tile_;
   u32 next_worker_;
