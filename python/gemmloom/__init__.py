@@ -1,6 +1,6 @@
 """Matrix products on GPUs, for PyTorch, CuPy, JAX and NumPy arrays."""
 
-from gemmloom import _native, _nvrtc
+from gemmloom import _native, _nvrtc, _torch_support
 from gemmloom._api import linear, matmul
 from gemmloom._checkpoints import from_awq, from_compressed_tensors, from_gptq, from_mxfp4
 from gemmloom._conversions import preshuffle, quantize
@@ -11,7 +11,8 @@ from gemmloom._precompile import precompile
 from gemmloom._quantized import Quantized
 from gemmloom._tensors import conv, conv_input_grad, conv_weight_grad, einsum
 
-_nvrtc.prefer_wheel()
+_nvrtc.offer_wheels()
+_torch_support.let_torch_load(Quantized)
 
 __version__ = _native.version
 __all__ = [

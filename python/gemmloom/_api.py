@@ -20,7 +20,7 @@ def matmul(
     out: Array | None = None,
     out_dtype: Any = None,
     alpha: float = 1.0,
-    beta: float = 0.0,
+    beta: float | None = None,
     c: Array | None = None,
     bias: Array | None = None,
     activation: Activation | Epilogue | None = None,
@@ -37,10 +37,10 @@ def matmul(
 
     Args:
         a, b: Arrays of one type: bfloat16, float16, float32 or float64. Either or both may be a
-            `Quantized`.
+            `Quantized`. Two arrays of int8 give their exact sums, as int32.
         out: Where to put the result. It may be `c` or `residual`, and may overlap nothing else.
         out_dtype: The result's type. 16-bit inputs can give bfloat16, float16 or float32.
-        alpha, beta: The factors. `c` is read only if `beta` is not 0.
+        alpha, beta: The factors. By default `beta` is 1 if there is a `c`. With 0, `c` is not read.
         c, bias, residual: Have the result's type, and broadcast to its shape.
         activation: "relu", "gelu", "gelu_tanh", "silu" or an `Epilogue`.
         precision: "tf32" lets float32 inputs be rounded to 10 bits of mantissa, which is faster.
@@ -54,6 +54,8 @@ def matmul(
         ValueError: Shapes, devices or options do not fit, or `out` cannot be written.
         RuntimeError: The driver or the compiler is missing, or fails.
     """
+    if beta is None:
+        beta = 0.0 if c is None else 1.0
     if bias is activation is residual is None and type(a) is not Quantized is not type(b):
         return kind_of(a).product(
             a, b, c, out, out_dtype, alpha, beta, False, precision, config, batch_invariant, max_sms

@@ -1,18 +1,22 @@
 """What DLPack leaves to each framework: making arrays, and naming types and streams."""
 
 import sys
-from typing import Any
+import threading
+from collections import deque
+from typing import Any, ClassVar
 
 from gemmloom import _native
 from gemmloom._calls import Arguments, Call, Coding, Operation, Result, shape_of
 from gemmloom._formats import FORMATS
 from gemmloom._shapes import check_out_shape
+from gemmloom._torch_support import require_supported_torch
 
 
 class Arrays:
     """Arrays that follow the array API standard. Subclasses serve the frameworks that we know."""
 
     quantized_result = "float32"  # the default type of a product of codes
+    allocates_for_graphs = False  # what it frees in a capture stays the graph's
 
     def product(
         self,
@@ -51,6 +55,8 @@ class Arrays:
         else:
             check_out_shape(out, operation.describe(self, call)[0].shape)
             results = [out]
+        if out is None:
+            call = {**call, "new_result": True}
         call = {**call, "out": results if "factors" in operation.arrays.values() else results[0]}
         if call.get("out_coding") is not None:
             call["out_coding"] = Coding(results[1], *call["out_coding"][1:])
@@ -89,9 +95,9 @@ class Arrays:
         return values
 
     def preshuffle(
-        self, data: Any, coding: Coding, dtype: str, format: str | None, gate: str | None
+        self, data: Any, coding: Coding, dtype: str, format: str | None, gate: str | None, out: Any
     ) -> Any:
-        return _native.preshuffle(self, data, coding, dtype, format, gate)
+        return _native.preshuffle(self, data, coding, dtype, format, gate, out)
 
     def empty_codes(
         self, like: Any, shape: tuple[int, ...], coding: Coding, scale_dtype: str | None = None
@@ -121,6 +127,18 @@ class Arrays:
 
     def cast(self, array: Any, dtype: str) -> Any:
         return array.astype(dtype)
+
+    def clamped(self, array: Any, least: int, most: int) -> Any:
+        return array.clip(least, most)
+
+    def copy(self, array: Any) -> Any:
+        return self.compact(array)
+
+    def assign(self, array: Any, values: Any) -> None:
+        array[...] = values
+
+    def was_freed(self, array: Any) -> bool:
+        return False
 
     def dtype_name(self, dtype: Any) -> str:
         return str(getattr(dtype, "__name__", dtype)).rpartition(".")[2]
@@ -155,19 +173,40 @@ class NumpyArrays(Arrays):
 
 
 class CupyArrays(Arrays):
+    """CuPy's pool knows nothing of graphs, so what we make in a capture is held as long as they."""
+
+    _held: ClassVar[deque[tuple[_native.GraphWatch, Any]]] = deque()
+    _holding = threading.Lock()
+
+    def _hold(self, array: Any) -> Any:
+        # Each call looks at one living graph, so that none pays for all.
+        with self._holding:
+            while self._held and self._held[0][0].ended():
+                self._held.popleft()
+            self._held.rotate(-1)
+        if sys.modules["cupy"].cuda.get_current_stream(array.device.id).is_capturing():
+            self._held.append((_native.GraphWatch(self, array), array))
+        return array
+
     def empty(self, like: Any, shape: tuple[int, ...], dtype: str) -> Any:
         with like.device:
-            return sys.modules["cupy"].empty(shape, dtype)
+            return self._hold(sys.modules["cupy"].empty(shape, dtype))
 
     def library(self, like: Any) -> Any:
         return sys.modules["cupy"]
 
     def scalar(self, like: Any, value: float) -> Any:
         with like.device:
-            return self.library(like).full((), value, "float32")
+            return self._hold(self.library(like).full((), value, "float32"))
+
+    def cast(self, array: Any, dtype: str) -> Any:
+        return self._hold(super().cast(array, dtype))
+
+    def clamped(self, array: Any, least: int, most: int) -> Any:
+        return self._hold(super().clamped(array, least, most))
 
     def compact(self, array: Any) -> Any:
-        return array.copy()
+        return self._hold(array.copy())
 
     def stream(self, like: Any) -> int:
         return int(sys.modules["cupy"].cuda.get_current_stream(like.device.id).ptr)
@@ -190,6 +229,13 @@ class JaxArrays(Arrays):
         self._check(None, x)
         return super().quantize(x, *rest)
 
+    def assign(self, array: Any, values: Any) -> None:
+        self._check(array)
+
+    def preshuffle(self, data: Any, *rest: Any) -> Any:
+        self._check(rest[-1], data)
+        return super().preshuffle(data, *rest)
+
     def _check(self, out: Any, *inputs: Any) -> None:
         if out is not None:
             raise ValueError("out is read-only, as every JAX array is")
@@ -205,6 +251,7 @@ def _find_kind(array: Any) -> Arrays:
         return isinstance(array, getattr(sys.modules.get(package), name, ()))
 
     if belongs_to("torch", "Tensor"):
+        require_supported_torch()
         from gemmloom._torch_arrays import TorchArrays
 
         return TorchArrays()

@@ -26,7 +26,9 @@ class Coding(NamedTuple):
         if self.preshuffled:
             return self.preshuffled
         shape = tuple(data.shape)
-        return (*shape[:-1], 2 * shape[-1] - self.odd) if FORMATS[self.format].in_pairs else shape
+        if not FORMATS[self.format].in_pairs:
+            return shape
+        return (*shape[:-1], 2 * shape[-1] - (1 if self.odd else 0))  # no bool meets a symbol
 
     def grid(self, shape: Sequence[int]) -> tuple[int, ...]:
         """The shape of the scales for a stored shape."""

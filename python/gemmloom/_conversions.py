@@ -71,16 +71,18 @@ def preshuffle(
     input_dtype: Any = None,
     input_format: str | None = None,
     gate: Gate | None = None,
+    out: Quantized | None = None,
 ) -> Any:
     """Returns a Quantized weight of (N, K) or (experts, N, K) in the order that is fastest here.
 
-    The result can only be multiplied, with the activations and the gate that it was made for. A
-    weight that is best left alone is returned as it is.
+    The result can only be multiplied, with the activations and the gate that it was made for. It
+    shares no memory with `weight`, unless that is best left alone and so is returned as it is.
 
     Args:
         input_dtype: The activations' type. By default bfloat16.
         input_format: Their format instead, if they will be quantised.
         gate: As for `linear`.
+        out: The result of a like call, to be refreshed at the addresses that a graph may hold.
     """
     if type(weight) is not Quantized:
         raise TypeError(f"weight must be a Quantized, not {type(weight).__name__}")
@@ -100,19 +102,47 @@ def preshuffle(
         if input_dtype is not None:
             raise ValueError("give input_dtype or input_format, but not both")
 
-    shuffled = kind.preshuffle(data, coding, dtype, input_format, gate)
-    if shuffled is None:
-        return weight
-    rows, columns = weight.block
-    result = trusted(
-        shuffled,
-        Coding(
-            weight.scale, weight.zero_point, weight.group_index, weight.format,
-            rows or 0, columns or 0, *weight.block_offset, preshuffled=weight.shape,
-        ),
-    )  # fmt: skip
-    result._shuffled_for = (dtype if input_format is None else code_type(input_format), gate)
-    return result
+    use = (dtype if input_format is None else code_type(input_format), gate)
+    grids = weight.scale, weight.zero_point, weight.group_index
+    if out is None:
+        shuffled = kind.preshuffle(data, coding, dtype, input_format, gate, None)
+        if shuffled is None:
+            return weight
+        rows, columns = weight.block
+        scale, zero_point, group_index = (None if x is None else kind.copy(x) for x in grids)
+        result = trusted(
+            shuffled,
+            Coding(
+                scale, zero_point, group_index, weight.format, rows or 0, columns or 0,
+                *weight.block_offset, preshuffled=weight.shape,
+            ),
+        )  # fmt: skip
+        result._shuffled_for = use
+        return result
+
+    if type(out) is not Quantized:
+        raise TypeError(f"out must be what preshuffle returned, not {type(out).__name__}")
+    if _outline(out) != _outline(weight) or out._shuffled_for not in (None, use):
+        raise ValueError(
+            "out was made from another kind of weight, or for another use: its format, blocks, "
+            "scales, zero points, activations and gate must be the same"
+        )
+    if out._shuffled_for is None:
+        if out._data.dtype != data.dtype:
+            raise TypeError(f"out's codes are {out._data.dtype}, but the weight's are {data.dtype}")
+        kind.assign(out.data, weight.data)
+    elif kind.preshuffle(data, coding, dtype, input_format, gate, out._data) is None:
+        raise ValueError("out was preshuffled for other activations, or on another kind of chip")
+    for own, new in zip((out.scale, out.zero_point, out.group_index), grids, strict=True):
+        if own is not None:
+            kind.assign(own, new)
+    return out
+
+
+def _outline(weight: Quantized) -> tuple[Any, ...]:
+    grids = weight.scale, weight.zero_point, weight.group_index
+    arrays = [None if grid is None else (tuple(grid.shape), grid.dtype) for grid in grids]
+    return weight.format, weight.shape, weight.block, weight.block_offset, arrays
 
 
 def check_along_k(coding: Coding, name: str, k_is_last: bool) -> None:

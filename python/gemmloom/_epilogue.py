@@ -7,11 +7,11 @@ MAX_TENSORS = 8
 
 @final
 class Epilogue:
-    """A C++ expression to pass as an `activation`, such as `Epilogue("tanhf(acc / t) * t", t=30)`.
+    """An expression to pass as an `activation`, such as `Epilogue("tanh(acc / t) * t", t=30)`.
 
     It sees the float `acc`, or with a gate `gate` and `up`, and each tensor's element by the
     tensor's name. A tensor is a number, or an array of bfloat16, float16 or float32 that
-    broadcasts to the result. At first use, a mistake raises ValueError with the compiler's words.
+    broadcasts to the result. At first use, a mistake raises ValueError, with its place.
     """
 
     def __init__(self, expression: str, /, **tensors: Any) -> None:

@@ -18,6 +18,7 @@ from gemmloom._operations import (
     check_array,
     check_epilogue_tensors,
     define,
+    factors,
     result_dtype,
     run,
 )
@@ -48,7 +49,7 @@ def grouped_linear(
 ) -> Array:
     """`linear` for each expert's rows of `x`, in one launch. The host never reads their sizes.
 
-    Rows in no group are not written, so in a new result they may hold anything. The other
+    Rows in no group are zeros in a new result, and `out` keeps what it had there. The other
     arguments and the errors are those of `linear`.
 
     Args:
@@ -90,7 +91,8 @@ def grouped_linear(
 def _int32(sizes: Any, name: str) -> Any:
     if check_dtype(sizes, name, INDICES) == "int32":
         return sizes
-    return kind_of(sizes).cast(sizes.clip(0, 2**31 - 1), "int32")
+    kind = kind_of(sizes)
+    return kind.cast(kind.clamped(sizes, 0, 2**31 - 1), "int32")
 
 
 def _check_rows(shape: Sequence[int], counts: Any) -> None:
@@ -154,7 +156,7 @@ def grouped_weight_grad(
     out: Array | None = None,
     out_dtype: Any = None,
     alpha: float = 1.0,
-    beta: float = 0.0,
+    beta: float | None = None,
     c: Array | None = None,
     precision: Precision = "exact",
     config: str | None = None,
@@ -166,11 +168,11 @@ def grouped_weight_grad(
 
     Args:
         dy, x: (rows, N) and (rows, K). A `Quantized` is dequantised first.
-        offsets: As for `grouped_linear`. They should not decrease.
+        offsets: As for `grouped_linear`.
     """
     call = {
-        "dy": _values(dy, x), "x": _values(x, dy), "offsets": _int32(offsets, "offsets"), "c": c,
-        "alpha": alpha, "beta": beta,
+        "dy": _values(dy, x), "x": _values(x, dy), "offsets": _int32(offsets, "offsets"),
+        **factors(alpha, beta, c),
     }  # fmt: skip
     return run(GROUPED_WEIGHT_GRAD, call, out, out_dtype, (precision, config, False, max_sms))[0]
 

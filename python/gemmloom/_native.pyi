@@ -19,6 +19,7 @@ def preshuffle(
     input_dtype: str,
     input_format: str | None,
     gate: str | None,
+    out: Any,
     /,
 ) -> Any: ...
 
@@ -33,3 +34,8 @@ def conv_shape(
     groups: int,
     /,
 ) -> list[int]: ...
+
+# Tells when the graph that an array's stream is capturing can no longer run.
+class GraphWatch:
+    def __init__(self, kind: Arrays, like: Any, /) -> None: ...
+    def ended(self) -> bool: ...

@@ -7,15 +7,15 @@ from pathlib import Path
 _IN_WHEELS = ("cu13/lib/libnvrtc.so.13", "cuda_nvrtc/lib/libnvrtc.so.12")
 
 
-def prefer_wheel() -> None:
-    """Names a wheel's NVRTC in GEMMLOOM_NVRTC, unless the user has set that.
+def offer_wheels() -> None:
+    """Lists them, newest first, for the module and the command, which so choose alike.
 
-    The module and the command both read the variable, so they share compiled kernels.
+    An empty GEMMLOOM_NVRTC asks for none.
     """
     nvidia = importlib.util.find_spec("nvidia")
     folders = (nvidia and nvidia.submodule_search_locations) or []
-    for name in _IN_WHEELS:
-        for folder in folders:
-            if (library := Path(folder, name)).is_file():
-                os.environ.setdefault("GEMMLOOM_NVRTC", str(library.absolute()))
-                return
+    libraries = [Path(folder, name).absolute() for name in _IN_WHEELS for folder in folders]
+    found = [
+        str(file) for file in libraries if file.is_file() and "GEMMLOOM_NVRTC" not in os.environ
+    ]
+    os.environ["GEMMLOOM_NVRTC_WHEELS"] = "\n".join(found)

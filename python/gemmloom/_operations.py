@@ -57,6 +57,10 @@ def run(
     return kind.operate(operation, {**call, **shared}, out)
 
 
+def factors(alpha: float, beta: float | None, c: Any) -> Arguments:
+    return {"alpha": alpha, "beta": float(c is not None) if beta is None else beta, "c": c}
+
+
 def check_array(array: Any, name: str) -> None:
     if not (hasattr(array, "shape") and hasattr(array, "dtype")):
         raise TypeError(f"{name} must be an array, not {type(array).__name__}")

@@ -13,7 +13,7 @@ def text_of(shape: Sequence[int]) -> str:
 def check_broadcast(addend: Any, name: str, full: Sequence[int]) -> None:
     shape = addend.shape
     if len(shape) > len(full) or not all(
-        shape[-i] == 1 or shape[-i] == full[-i] for i in range(1, len(shape) + 1)
+        shape[-i] == full[-i] or shape[-i] == 1 for i in range(1, len(shape) + 1)
     ):
         raise ValueError(
             f"{name} has shape {text_of(shape)}, which does not broadcast to {text_of(full)}"

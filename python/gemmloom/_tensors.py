@@ -3,13 +3,14 @@
 import operator
 from collections.abc import Sequence
 from numbers import Integral
-from typing import Any
+from typing import Any, Literal
 
 from gemmloom import _native
 from gemmloom._api import Activation, Array, Precision
 from gemmloom._arrays import Arrays
 from gemmloom._calls import Arguments, Result
 from gemmloom._epilogue import Epilogue
+from gemmloom._formats import check_word
 from gemmloom._operations import (
     ACTIVATION,
     FACTORS,
@@ -18,6 +19,7 @@ from gemmloom._operations import (
     check_array,
     check_epilogue_tensors,
     define,
+    factors,
     result_dtype,
     run,
 )
@@ -38,7 +40,7 @@ def einsum(
     out: Array | None = None,
     out_dtype: Any = None,
     alpha: float = 1.0,
-    beta: float = 0.0,
+    beta: float | None = None,
     c: Array | None = None,
     precision: Precision = "exact",
     config: str | None = None,
@@ -50,7 +52,7 @@ def einsum(
     """
     if not isinstance(spec, str):
         raise TypeError(f"spec must be a string, such as 'ij,jk->ik', not {type(spec).__name__}")
-    call = {"a": a, "b": b, "c": c, "spec": spec, "alpha": alpha, "beta": beta}
+    call = {"a": a, "b": b, "spec": spec, **factors(alpha, beta, c)}
     return run(EINSUM, call, out, out_dtype, (precision, config, False, max_sms))[0]
 
 
@@ -90,7 +92,7 @@ def conv(
     bias: Array | None = None,
     *,
     stride: Steps = 1,
-    padding: Steps = 0,
+    padding: Steps | Literal["same", "valid"] = 0,
     dilation: Steps = 1,
     groups: int = 1,
     activation: Activation | Epilogue | None = None,
@@ -109,7 +111,8 @@ def conv(
         x: (batch, channels, 1 to 3 spatial sizes), whatever its order in memory.
         weight: (filters, channels / groups, spatial sizes).
         bias: (filters,).
-        stride, padding, dilation: One for each spatial dimension, or one for all.
+        stride, padding, dilation: One for each spatial dimension, or one for all. "same" pads
+            as PyTorch does, to keep the sizes, and "valid" is no padding.
     """
     check_array(x, "x")
     call = {
@@ -125,7 +128,7 @@ def conv_input_grad(
     input_shape: Sequence[int],
     *,
     stride: Steps = 1,
-    padding: Steps = 0,
+    padding: Steps | Literal["same", "valid"] = 0,
     dilation: Steps = 1,
     groups: int = 1,
     out: Array | None = None,
@@ -148,7 +151,7 @@ def conv_weight_grad(
     weight_shape: Sequence[int],
     *,
     stride: Steps = 1,
-    padding: Steps = 0,
+    padding: Steps | Literal["same", "valid"] = 0,
     dilation: Steps = 1,
     groups: int = 1,
     out: Array | None = None,
@@ -187,7 +190,13 @@ def _shape(shape: Any, name: str) -> list[int]:
 def _convolution(stride: Any, padding: Any, dilation: Any, groups: Any) -> Arguments:
     call: Arguments = {"groups": _whole(groups, "groups")}
     for name, steps in zip(_STEPS, (stride, padding, dilation), strict=True):
+        if name == "padding" and isinstance(steps, str):
+            check_word(steps, name, ("same", "valid"))
+            call[name] = [] if steps == "same" else [0]  # as the operators' schemas have it
+            continue
         listed = steps if isinstance(steps, (tuple, list)) else [steps]
+        if not listed:
+            raise ValueError(f"{name} has no values: give one, or one for each spatial dimension")
         call[name] = [_whole(step, name) for step in listed]
     return call
 
@@ -199,6 +208,8 @@ def _conv_shape(call: Arguments, x: Sequence[int], weight: Sequence[int]) -> lis
     # The kernel checks the rest, once the sizes are known.
     check_shape(weight, "weight", "filters", "channels", *["size"] * (len(x) - 2))
     shape = [x[0], weight[0]]
+    if not padding:
+        return [*shape, *x[2:]]
     for i, (size, taps) in enumerate(zip(x[2:], weight[2:], strict=True)):
         reach = dilation[i % len(dilation)] * (taps - 1) + 1
         shape.append((size + 2 * padding[i % len(padding)] - reach) // stride[i % len(stride)] + 1)

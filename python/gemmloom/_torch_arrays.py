@@ -19,7 +19,7 @@ from gemmloom._torch_checks import (
 )
 from gemmloom._torch_fused import TorchFused
 from gemmloom._torch_gate import GATES, PLAIN_TYPES, has_memory, start_together
-from gemmloom._torch_kernel import DTYPE_NAMES, MEMORY
+from gemmloom._torch_kernel import MEMORY, RESULT_NAMES
 from gemmloom._torch_operators import autocasts
 
 
@@ -53,7 +53,7 @@ class TorchArrays(TorchFused):
                 given, tensors = (2, (a, b, out)) if c is None or c is out else (3, (a, b, c, out))
             gate = GATES[is_grad_enabled()][given]
             if gate.is_like_before(*tensors) or gate.admits(tensors):
-                dtype = None if out_dtype is None else DTYPE_NAMES[checked_dtype(out_dtype)]
+                dtype = None if out_dtype is None else RESULT_NAMES[checked_dtype(out_dtype)]
                 call = (
                     a, b, c, out, dtype, alpha, beta, linear,
                     precision, config, batch_invariant, max_sms,

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from gemmloom._calls import Call, Coding, shape_of
 from gemmloom._shapes import check_broadcast, check_out_shape, text_of
-from gemmloom._torch_kernel import DTYPE_NAMES, DTYPES
+from gemmloom._torch_kernel import DTYPE_NAMES, DTYPES, RESULT_NAMES
 
 
 def names_of(linear: bool) -> tuple[str, str, str, str]:
@@ -21,10 +21,10 @@ def names_of(linear: bool) -> tuple[str, str, str, str]:
 
 
 def checked_dtype(dtype: object) -> torch.dtype:
-    if isinstance(dtype, torch.dtype) and dtype in DTYPE_NAMES:
+    if isinstance(dtype, torch.dtype) and dtype in RESULT_NAMES:
         return dtype
-    if isinstance(dtype, str) and dtype in DTYPES:
-        return DTYPES[dtype]
+    if isinstance(dtype, str) and (dtype in DTYPES or dtype == "int32"):
+        return DTYPES.get(dtype, torch.int32)
     raise TypeError(f"out_dtype must be bfloat16, float16, float32 or float64, not {dtype}")
 
 
@@ -45,10 +45,21 @@ def check_options(options: dict[str, Any]) -> None:
             raise TypeError(f"{name} must be {wanted}, not {type(options[name]).__name__}")
 
 
+def is_dense(tensor: Tensor) -> bool:
+    # In a backward function, Dynamo refuses to read a gradient's layout. It traces no sparse tensor.
+    return not tensor.is_nested and (
+        torch.compiler.is_dynamo_compiling() or tensor.layout == torch.strided
+    )
+
+
+def default_result(factor: Tensor) -> torch.dtype:
+    return torch.int32 if factor.dtype == torch.int8 else factor.dtype
+
+
 def check_tensor(tensor: Any, name: str) -> None:
     if not isinstance(tensor, Tensor):
         raise TypeError(f"{name} must be a torch.Tensor, not {type(tensor).__name__}")
-    if tensor.layout != torch.strided or tensor.is_nested:
+    if not is_dense(tensor):
         raise TypeError(f"{name} must be a dense tensor, not a sparse or nested one")
 
 
@@ -65,7 +76,7 @@ def result_of(
     for name, tensor in ((names[1], b), (names[2], c)):
         check_device(tensor, name, a, names[0])
     if check_types:
-        _check_types(a, b, c, options.get("out_dtype") or a.dtype, names)
+        _check_types(a, b, c, options.get("out_dtype") or default_result(a), names)
     shape = _result_shape(a.shape, b.shape, linear)
     if c is None:
         if options.get("beta", 0) != 0:
@@ -148,11 +159,15 @@ def check_out(
 def check_destination(out: Tensor, shape: list[int], first: Tensor, first_name: str) -> None:
     check_device(out, "out", first, first_name)
     check_out_shape(out, shape)
+    if torch.compiler.is_dynamo_compiling():  # it hides a backward's strides; copy_ checks them too
+        return
     if any(stride == 0 and out.size(i) > 1 for i, stride in enumerate(out.stride())):
         raise ValueError("out has a stride of 0, which makes its elements overlap")
 
 
 def _can_give(given: torch.dtype, result: torch.dtype) -> bool:
+    if given == torch.int8:
+        return result == torch.int32
     return result == given or (given.itemsize == 2 and result in _NARROW_RESULTS)
 
 
@@ -175,7 +190,10 @@ def _check_types(
     names: Sequence[str],
     result_name: str = "out_dtype",
 ) -> None:
-    if a.dtype not in DTYPE_NAMES:
+    if torch.int8 in (a.dtype, b.dtype):
+        if (a.dtype, b.dtype, result) != (torch.int8, torch.int8, torch.int32):
+            raise TypeError("plain int8 meets only int8, and gives int32: scales need a Quantized")
+    elif a.dtype not in DTYPE_NAMES:
         raise TypeError(f"{names[0]} must hold bfloat16, float16, float32 or float64")
     if a.dtype != b.dtype:
         raise TypeError(

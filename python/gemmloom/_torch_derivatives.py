@@ -85,8 +85,6 @@ def _grouped_linear(call: Arguments, operate: Operate) -> Tensor:
     if coding is not None and coding.preshuffled and is_differentiated(x):
         refuse("a product with a preshuffled weight")
 
-    if call["offsets"] is not None:  # groups of rows and of K agree only where these do not fall
-        call = call | {"offsets": call["offsets"].cummax(0).values}
     sums = _Product(GROUPED_LINEAR, call, operate).record()
     if bias is not None and call["counts"] is not None:
         sums = sums + bias.unsqueeze(-2)
@@ -94,10 +92,8 @@ def _grouped_linear(call: Arguments, operate: Operate) -> Tensor:
         columns = bias.expand(call["offsets"].shape[0], -1).unsqueeze(-1)
         factors = {"x": bias.new_ones(x.shape[0], 1), "weights": columns, "precision": "exact"}
         sums = sums + operate(GROUPED_LINEAR, call | _BARE | _BACKWARD | factors)[0]
-    # Rows in no group hold anything, which must reach neither the result nor a gradient.
-    inside = rows_in_groups(call, sums.shape[-2])
-    result = finished(sums.where(inside, 0), call["gate"], call["activation"], call["residual"])
-    return result.where(inside, 0)
+    result = finished(sums, call["gate"], call["activation"], call["residual"])
+    return result.where(rows_in_groups(call, sums.shape[-2]), 0)
 
 
 class _Product:
@@ -160,9 +156,7 @@ class _Bilinear(_SingleLevelFunction):
 
 
 def _through_groups(product: _Product, rows: Tensor, weights: Tensor) -> Tensor:
-    result = product.backward(GROUPED_LINEAR, x=rows, weights=weights)
-    inside = rows_in_groups({"counts": None} | product.call, rows.shape[-2])
-    return result.where(inside, 0)
+    return product.backward(GROUPED_LINEAR, x=rows, weights=weights)
 
 
 def _of_rows(product: _Product, grad: Tensor, weights: Tensor) -> Tensor:

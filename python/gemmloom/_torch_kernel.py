@@ -14,15 +14,22 @@ DTYPES: dict[str, torch.dtype] = {
     name: getattr(torch, name) for name in ("bfloat16", "float16", "float32", "float64")
 }
 DTYPE_NAMES: dict[torch.dtype, str] = {dtype: name for name, dtype in DTYPES.items()}
-_STORED = DTYPES | {
-    name: getattr(torch, name)
-    for format in FORMATS.values()
-    for name in (format.dtypes[0], *format.scale_dtypes)
-    if hasattr(torch, name)
-}
+RESULT_NAMES = DTYPE_NAMES | {torch.int32: "int32"}
+_STORED = (
+    DTYPES
+    | {"int32": torch.int32}
+    | {
+        name: getattr(torch, name)
+        for format in FORMATS.values()
+        for name in (format.dtypes[0], *format.scale_dtypes)
+        if hasattr(torch, name)
+    }
+)
 
 
 class TorchMemory(Arrays):
+    allocates_for_graphs = True
+
     def empty(self, like: Any, shape: tuple[int, ...], dtype: str) -> Any:
         return like.new_empty(shape, dtype=_STORED[dtype])
 
@@ -52,6 +59,25 @@ class TorchMemory(Arrays):
     def dtype_name(self, dtype: Any) -> str:
         known = isinstance(dtype, torch.dtype) and dtype in DTYPE_NAMES
         return DTYPE_NAMES[dtype] if known else str(dtype).removeprefix("torch.")
+
+    def copy(self, array: Any) -> Any:
+        return array.detach().clone()
+
+    def assign(self, array: Any, values: Any) -> None:
+        with torch.no_grad():
+            array.copy_(values)
+
+    def was_freed(self, array: Any) -> bool:
+        if not isinstance(array, Tensor):
+            return False
+        room = array.untyped_storage().nbytes()
+        first = int(array.storage_offset())
+        if array.is_contiguous() or array.numel() == 0:
+            return array.numel() > 0 and (first + array.numel()) * array.itemsize > room
+        steps = zip(array.shape, array.stride(), strict=True)
+        return (
+            first + sum([(size - 1) * step for size, step in steps]) + 1
+        ) * array.itemsize > room
 
     def compact(self, array: Any) -> Any:
         return array.contiguous()

@@ -13,7 +13,7 @@ from torch import Tensor
 from torch._C import DispatchKey, DispatchKeySet
 
 from gemmloom._torch_autograd import differentiate
-from gemmloom._torch_checks import result_of
+from gemmloom._torch_checks import default_result, result_of
 from gemmloom._torch_kernel import compute
 
 DEVICE_KEYS = {"cpu": "CPU", "cuda": "CUDA"}
@@ -34,7 +34,7 @@ def register_sharding_if_used() -> None:
 
 def _fake(linear: bool, a: Tensor, b: Tensor, c: Tensor | None = None, **options: Any) -> Tensor:
     shape = result_of(a, b, c, linear, options)
-    return a.new_empty(shape, dtype=options.get("out_dtype") or a.dtype)
+    return a.new_empty(shape, dtype=options.get("out_dtype") or default_result(a))
 
 
 def _autograd(operator: Any, linear: bool, keys: Any, *tensors: Any, **options: Any) -> Any:

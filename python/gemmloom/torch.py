@@ -5,9 +5,13 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, nn
 
-from gemmloom import _torch_operations, _torch_operators  # noqa: F401
 from gemmloom._api import Precision, linear
-from gemmloom._torch_kernel import DTYPE_NAMES
+from gemmloom._torch_support import require_supported_torch
+
+require_supported_torch()
+
+from gemmloom import _torch_operations, _torch_operators  # noqa: E402, F401
+from gemmloom._torch_kernel import DTYPE_NAMES  # noqa: E402
 
 __all__ = ["Linear", "swap_linears"]
 

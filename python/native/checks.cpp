@@ -33,6 +33,19 @@ DType result_type(const Array& a, const Array& b, const Array* out, std::optiona
   return result;
 }
 
+bool is_plain_int8(const ArraySet& arrays, Role factor) {
+  return arrays[factor].dtype == DType::int8 && !arrays.has(scale_of(factor));
+}
+
+DType integer_result(const ArraySet& arrays, const Array* out, std::optional<DType> asked) {
+  const bool both = is_plain_int8(arrays, Role::a) && is_plain_int8(arrays, Role::b);
+  if (both && asked.value_or(DType::int32) == DType::int32 &&
+      (out == nullptr || out->dtype == DType::int32))
+    return DType::int32;
+  refuse_type(arrays[is_plain_int8(arrays, Role::a) ? Role::a : Role::b],
+              "plain int8 meets only int8, and gives int32: scales need a Quantized");
+}
+
 void check_out(const Array& out, const Shape& shape) {
   if (out.shape != shape) {
     throw InvalidArgument(fmt::format("out has shape {}, but the result has shape {}",
@@ -50,7 +63,9 @@ void check_out(const Array& out, const Shape& shape) {
 std::pair<Shape, DType> check_product(const ArraySet& arrays, bool linear,
                                       std::optional<DType> out_dtype, const Options& options) {
   const Array* out = arrays.has(Role::d) ? &arrays[Role::d] : nullptr;
-  const DType dtype = result_type(arrays[Role::a], arrays[Role::b], out, out_dtype);
+  const DType dtype = is_plain_int8(arrays, Role::a) || is_plain_int8(arrays, Role::b)
+                          ? integer_result(arrays, out, out_dtype)
+                          : result_type(arrays[Role::a], arrays[Role::b], out, out_dtype);
   const Shape sums = result_shape(arrays[Role::a], arrays[Role::b], linear);
   Shape shape = sums;
   if (options.gate != Gate::none) {

@@ -15,7 +15,7 @@ namespace {
 
 /// Calls `step` for each batch of A and D.
 template <class Step>
-void convert(const ArraySet& arrays, const Exchange& exchange, const Step& step) {
+void convert(const ArraySet& arrays, Exchange& exchange, const Step& step) {
   const Array& from = arrays[Role::a];
   const Array& to = arrays[Role::d];
   if (from.shape != to.shape) {
@@ -58,11 +58,14 @@ void dequantize_array(nb::handle kind, nb::handle data, nb::handle coding, nb::h
 }
 
 nb::object preshuffle_array(nb::handle kind, nb::handle data, nb::handle coding,
-                            nb::handle input_dtype, nb::handle input_format, nb::handle gate) {
+                            nb::handle input_dtype, nb::handle input_format, nb::handle gate,
+                            nb::handle out) {
   const DType input = input_format.is_none() ? read_out_dtype(input_dtype).value_or(DType::bf16)
                                              : read_format(input_format);
   Options options;
   options.gate = read_gate(gate);
+  if (input_format.equal(nb::str("mxfp8")) || input_format.equal(nb::str("mxfp4")))
+    options.a_scales = {{.dtype = DType::e8m0, .rows = 1}, 1, 32};
   Exchange exchange(kind, data, "weight");
   ArraySet arrays;
   add_coded(arrays, Role::b, "weight", data, coding, exchange);
@@ -85,8 +88,11 @@ nb::object preshuffle_array(nb::handle kind, nb::handle data, nb::handle coding,
     bytes = preshuffled_bytes(device.chip(), input, views[Role::b], options);
   });
   if (bytes == 0) return nb::none();
-  nb::object result = exchange.make({static_cast<std::int64_t>(bytes)}, "uint8");
-  void* to = exchange.read(result, "the result", Holds::bytes).data;
+  const Shape size{static_cast<std::int64_t>(bytes)};
+  nb::object result = out.is_none() ? exchange.make(size, "uint8") : nb::borrow(out);
+  const Array copy = exchange.read(result, "out", Holds::bytes);
+  if (copy.shape != size) throw InvalidArgument("out was not preshuffled for this chip and weight");
+  void* to = copy.data;
   exchange.on_device(
       [&](Device& device) { preshuffle(device, input, views[Role::b], to, options); });
   return result;

@@ -32,13 +32,17 @@ DType type_of(dlpack::DataType type, std::string_view name, Holds holds) {
   if (holds == Holds::scales && (is(dlpack::e8m0, 8) || is(dlpack::unsigned_integer, 8))) {
     return DType::e8m0;
   }
-  if (holds == Holds::int8 && is(dlpack::integer, 8)) return DType::int8;
-  if ((holds == Holds::int32 || holds == Holds::indices) && is(dlpack::integer, 32)) {
+  if ((holds == Holds::int8 || holds == Holds::factors) && is(dlpack::integer, 8))
+    return DType::int8;
+  if ((holds == Holds::int32 || holds == Holds::indices || holds == Holds::results) &&
+      is(dlpack::integer, 32)) {
     return DType::int32;
   }
   if (holds == Holds::indices && is(dlpack::integer, 64)) return DType::int64;
   if (holds == Holds::bytes && type.bits * type.lanes == 8) return DType::int8;
   constexpr std::array wanted{"bfloat16, float16, float32 or float64",
+                              "bfloat16, float16, float32 or float64, or int8",
+                              "bfloat16, float16, float32 or float64, or int32",
                               "floats or E8M0 bytes",
                               "int8",
                               "int32",
@@ -154,6 +158,7 @@ Exchange::Exchange(nb::handle kind, nb::handle like, std::string_view name)
 }
 
 dlpack::Tensor Exchange::tensor_of(nb::handle object, std::string_view name, bool written) {
+  unchecked_.emplace_back(object, name);
   // The table orders nothing, so it serves only the framework whose stream is used.
   if (table_ != nullptr && (object.type().is(like_.type()) || table_of(object) == table_)) {
     return exporting(object, name, [&] {
@@ -217,11 +222,12 @@ Array Exchange::read(nb::handle object, std::string_view name, Holds holds) {
   return array_of(tensor_of(object, name, false), name, holds);
 }
 
-Array Exchange::write(nb::handle object, std::string_view name) {
-  return array_of(tensor_of(object, name, true), name, Holds::floats);
+Array Exchange::write(nb::handle object, std::string_view name, Holds holds) {
+  return array_of(tensor_of(object, name, true), name, holds);
 }
 
 Array Exchange::compact(nb::handle object, std::string_view name, Holds holds) {
+  check_memory();
   return read(kept_.emplace_back(kind_.attr("compact")(object)), name, holds);
 }
 
@@ -231,23 +237,34 @@ nb::object Exchange::make(const Shape& shape, const char* dtype) {
   return kind_.attr("empty")(like_, nb::tuple(extents), dtype);
 }
 
-void* Exchange::borrow(std::size_t bytes) {
-  auto count = static_cast<std::int64_t>(bytes);
-  if (table_ == nullptr) {
-    return read(kept_.emplace_back(make({count / 4 + 1}, "float32")), "the workspace").data;
+void Exchange::check_memory() {
+  const nb::object was_freed = kind_.attr("was_freed");
+  for (const auto& [object, name] : std::exchange(unchecked_, {})) {
+    if (was_freed(object).ptr() != Py_True) continue;
+    throw InvalidArgument(fmt::format(
+        "{}'s storage has been freed or shrunk, as FSDP leaves a weight between uses", name));
   }
+}
+
+bool Exchange::borrow(const Device& device, std::size_t bytes) {
+  if (bytes <= room_) return true;
+  const nb::gil_scoped_acquire gil;
+  if (kind_.attr("allocates_for_graphs").ptr() != Py_True && device.is_capturing(stream_))
+    return false;
+  auto count = static_cast<std::int64_t>(bytes);
   dlpack::Tensor prototype{nullptr, device_, 1, {dlpack::unsigned_integer, 8, 1},
                            &count,  nullptr, 0};
   dlpack::ManagedTensor* managed = nullptr;
-  std::string failure;
-  const auto fail = [](void* text, const char* /*kind*/, const char* message) {
-    *static_cast<std::string*>(text) = message;
-  };
-  if (table_->allocate(&prototype, &managed, &failure, fail) != 0) {
-    throw Error(fmt::format("cannot allocate a workspace of {} bytes: {}", bytes, failure));
+  // The table is quicker. Where it fails, the framework's own call raises its own error.
+  if (table_ != nullptr && table_->allocate(&prototype, &managed, nullptr,
+                                            [](void*, const char*, const char*) {}) == 0) {
+    scratch_.reset(managed, managed->deleter);
+    workspace_ = static_cast<std::byte*>(managed->tensor.data) + managed->tensor.byte_offset;
+  } else {
+    workspace_ = read(kept_.emplace_back(make({count / 4 + 1}, "float32")), "the workspace").data;
   }
-  scratch_.reset(managed, managed->deleter);
-  return static_cast<std::byte*>(managed->tensor.data) + managed->tensor.byte_offset;
+  room_ = bytes;
+  return true;
 }
 
 }  // namespace gemmloom::python

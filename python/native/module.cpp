@@ -1,6 +1,8 @@
 // The module gemmloom._native.
 #include <nanobind/stl/string_view.h>
 
+#include <atomic>
+
 #include "conversions.hpp"
 #include "operations.hpp"
 #include "options.hpp"
@@ -38,6 +40,22 @@ nb::object product(nb::handle kind, nb::handle call) {
   return compute(arguments);
 }
 
+/// Tells when the graph that an array's stream is capturing can no longer run.
+class GraphWatch {
+ public:
+  GraphWatch(nb::handle kind, nb::handle like) {
+    Exchange exchange(kind, like, "the array");
+    exchange.on_device([&](Device& device) {
+      device.after_graph(exchange.stream(), [flag = ended_] { *flag = true; });
+    });
+  }
+
+  [[nodiscard]] bool ended() const { return *ended_; }
+
+ private:
+  std::shared_ptr<std::atomic<bool>> ended_ = std::make_shared<std::atomic<bool>>(false);
+};
+
 }  // namespace
 }  // namespace gemmloom::python
 
@@ -55,6 +73,9 @@ NB_MODULE(_native, module) {
   module.def("dequantize", gemmloom::python::dequantize_array);
   module.def("preshuffle", gemmloom::python::preshuffle_array, nanobind::arg(), nanobind::arg(),
              nanobind::arg(), nanobind::arg().none(), nanobind::arg().none(),
-             nanobind::arg().none());
+             nanobind::arg().none(), nanobind::arg().none());
+  nanobind::class_<gemmloom::python::GraphWatch>(module, "GraphWatch")
+      .def(nanobind::init<nanobind::handle, nanobind::handle>())
+      .def("ended", &gemmloom::python::GraphWatch::ended);
   gemmloom::python::define_operations(module);
 }

@@ -46,6 +46,12 @@ Array broadcast(Array array, const Shape& shape) {
   return array;
 }
 
+/// No `padding` stands for "same".
+Convolution convolution_of(const TensorSizes& stride, const TensorSizes& padding,
+                           const TensorSizes& dilation, std::int64_t groups) {
+  return {stride, padding.empty() ? TensorSizes{0} : padding, dilation, groups, padding.empty()};
+}
+
 /// Matrices, with their scales if they are codes.
 struct Factor {
   View view;
@@ -87,7 +93,10 @@ class Call {
     return array.steps_backwards() ? exchange_.compact(object, name, holds) : array;
   }
   Array read(const char* name, Holds holds = Holds::floats) { return read(at(name), name, holds); }
-  Array write(nb::handle object) { return exchange_.write(object, "out"); }
+  /// A result that we made is ours to write, even where every array is read-only.
+  Array write(nb::handle object) {
+    return has("new_result") ? exchange_.read(object, "out") : exchange_.write(object, "out");
+  }
 
   /// An input whose elements may not share memory, as those of a matrix may not.
   Array distinct(nb::handle object, std::string_view name) {
@@ -140,26 +149,25 @@ class Call {
   }
 
   [[nodiscard]] Convolution convolution() const {
-    return {nb::cast<TensorSizes>(at("stride")), nb::cast<TensorSizes>(at("padding")),
-            nb::cast<TensorSizes>(at("dilation")), nb::cast<std::int64_t>(at("groups"))};
+    return convolution_of(nb::cast<TensorSizes>(at("stride")), nb::cast<TensorSizes>(at("padding")),
+                          nb::cast<TensorSizes>(at("dilation")),
+                          nb::cast<std::int64_t>(at("groups")));
   }
 
   /// Queues what `bind` makes for the arrays' device.
   void run(const std::function<BoundCall(Device&)>& bind) {
     exchange_.on_device([&](Device& device) {
       const BoundCall call = bind(device);
-      void* workspace = nullptr;
-      if (call.workspace_bytes > 0) {
-        const nb::gil_scoped_acquire gil;
-        workspace = exchange_.borrow(call.workspace_bytes);
-      }
-      call.queue(exchange_.stream(), workspace);
+      exchange_.with_workspace(device, call.workspace_bytes,
+                               [&](void* workspace) { call.queue(exchange_.stream(), workspace); });
     });
   }
 
   void multiply(const View& a, const View& b, const View& d, const OperandNames& names) {
+    const bool has_new_result = has("new_result");
     run([&](Device& device) -> BoundCall {
-      const Problem problem = describe(a, b, d, options);
+      Problem problem = describe(a, b, d, options);
+      problem.clears_other_rows = has_new_result && problem.has_ragged_rows();
       const Operands operands = operands_of(a, b, d, options);
       check_operands(problem, operands, names);
       if (problem.empty()) return {};
@@ -193,6 +201,15 @@ void run_grouped_linear(nb::handle kind, const nb::dict& arguments) {
         out.scales.block_rows,
         out.scales.block_columns,
         parse_scale_rule(nb::cast<std::string_view>(call.at("rule")))};
+  }
+  if (weights.view.batch == 0 && call.has("new_result")) {
+    // No row is in a group, and a product of no terms writes zeros.
+    options = {.stream = options.stream,
+               .emulator_limit = options.emulator_limit,
+               .d_scales = options.d_scales};
+    const DType dtype = is_code(out.view.dtype) ? DType::bf16 : out.view.dtype;
+    return call.multiply({nullptr, dtype, out.view.rows, 0}, {nullptr, dtype, 0, out.view.columns},
+                         out.view, {});
   }
   options.bias = call.bias("bias");
   options.residual = call.addend("residual", out.view);
@@ -293,7 +310,7 @@ void define_operations(nb::module_& module) {
   module.def("conv_shape",
              [](const TensorSizes& x, const TensorSizes& weight, const TensorSizes& stride,
                 const TensorSizes& padding, const TensorSizes& dilation, std::int64_t groups) {
-               return conv_shape(x, weight, {stride, padding, dilation, groups});
+               return conv_shape(x, weight, convolution_of(stride, padding, dilation, groups));
              });
 }
 

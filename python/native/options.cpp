@@ -75,7 +75,7 @@ Gate read_gate(nb::handle gate) {
 std::optional<DType> read_out_dtype(nb::handle name) {
   if (name.is_none()) return std::nullopt;
   const auto word = read<std::string_view>(name, "out_dtype", "a type");
-  for (const DType dtype : {DType::bf16, DType::f16, DType::f32, DType::f64}) {
+  for (const DType dtype : {DType::bf16, DType::f16, DType::f32, DType::f64, DType::int32}) {
     if (word == python_name(dtype)) return dtype;
   }
   throw nb::type_error(

@@ -31,7 +31,8 @@ class Product {
       add_if_given(given.linear ? Role::bias : Role::c, given.c, names_.c);
     }
     if (!given.out.is_none() && !arrays_.has(Role::d)) {
-      arrays_.emplace(Role::d, [&] { return exchange_.write(given.out, names_.d); });
+      arrays_.emplace(Role::d,
+                      [&] { return exchange_.write(given.out, names_.d, Holds::results); });
     }
     if (exchange_.device().type == dlpack::cpu) options_.emulator_limit = emulator_limit();
   }
@@ -41,7 +42,7 @@ class Product {
     if (given_.out.is_none()) {
       const auto [shape, dtype] = check();
       result = exchange_.make(shape, python_name(dtype));
-      arrays_.add(Role::d, exchange_.read(result, names_.d));
+      arrays_.add(Role::d, exchange_.read(result, names_.d, Holds::results));
     }
     const Signature signature = sign();
     if (const auto bound = signature.recall(); bound && repeat(*bound)) return result;
@@ -64,13 +65,13 @@ class Product {
 
   void add_factors(nb::handle a_coding, nb::handle b_coding) {
     if (a_coding.is_none()) {
-      arrays_.emplace(Role::a, [&] { return exchange_.first(); });
+      arrays_.emplace(Role::a, [&] { return exchange_.first(Holds::factors); });
       objects_[Role::a] = given_.a;
     } else {
       add_coded(arrays_, Role::a, names_.a, given_.a, a_coding, exchange_);
     }
     if (b_coding.is_none()) {
-      arrays_.emplace(Role::b, [&] { return exchange_.read(given_.b, names_.b); });
+      arrays_.emplace(Role::b, [&] { return exchange_.read(given_.b, names_.b, Holds::factors); });
       objects_[Role::b] = given_.b;
     } else {
       add_coded(arrays_, Role::b, names_.b, given_.b, b_coding, exchange_);
@@ -124,7 +125,7 @@ class Product {
                                 : !input.steps_backwards()) {
         continue;
       }
-      arrays_[entry.role] = exchange_.compact(objects_[entry.role], input.name);
+      arrays_[entry.role] = exchange_.compact(objects_[entry.role], input.name, Holds::factors);
       copied = true;
     }
     return copied;
@@ -147,21 +148,15 @@ class Product {
     }
   }
 
-  void* workspace_for(const LaunchPlan& plan) {
-    if (plan.workspace_bytes() > room_) {
-      const nb::gil_scoped_acquire gil;
-      room_ = plan.workspace_bytes();
-      workspace_ = exchange_.borrow(room_);
-    }
-    return workspace_;
-  }
-
   /// False if the launches are another device's.
   bool repeat(const BoundPlan& bound) {
     bool same = false;
-    exchange_.on_device([&](Device& device) {
+    exchange_.on_device_again([&](Device& device) {
       same = &device == &bound.plan().device();
-      if (same) bound.queue(exchange_.stream(), workspace_for(bound.plan()));
+      if (!same) return;
+      exchange_.with_workspace(device, bound.plan().workspace_bytes(), [&](void* workspace) {
+        bound.queue(exchange_.stream(), workspace);
+      });
     });
     return same;
   }
@@ -195,8 +190,10 @@ class Product {
         const Operands operands = operands_of(a, b, d, options_);
         check_operands(problem, operands, names);
         const LaunchPlan plan = plan_for(device, problem, options_);
-        bound = std::make_shared<const BoundPlan>(plan, operands, workspace_for(plan));
-        bound->queue(exchange_.stream(), workspace_);
+        exchange_.with_workspace(device, plan.workspace_bytes(), [&](void* workspace) {
+          bound = std::make_shared<const BoundPlan>(plan, operands, workspace);
+          bound->queue(exchange_.stream(), workspace);
+        });
       }
     });
     return batches.count() == 1 ? bound : nullptr;
@@ -209,8 +206,6 @@ class Product {
   ArraySet arrays_;
   ByRole<nb::handle> objects_;  // of the float inputs
   bool c_is_bias_ = false;
-  void* workspace_ = nullptr;
-  std::size_t room_ = 0;
 };
 
 }  // namespace

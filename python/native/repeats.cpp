@@ -43,7 +43,7 @@ void Signature::add(std::string_view text) {
 
 void Signature::add(const Options& options) {
   add(std::bit_cast<std::int64_t>(options.alpha));
-  add(std::bit_cast<std::int64_t>(options.beta));
+  add(std::bit_cast<std::int64_t>(double{options.beta}));
   std::int64_t choices = 0;
   for (const int choice :
        {static_cast<int>(options.precision), static_cast<int>(options.activation),
