@@ -11,11 +11,13 @@ TYPED_PYTHON = python/gemmloom $(shell find bench examples scripts -name '*.py')
 UNBUILT = $(filter include/gemmloom/kernel/%.hpp bench/%.hpp examples/%.hpp,$(CXX_FILES)) \
   $(wildcard src/*/no_cuda/*.cpp)
 CONFIGURE = cmake -S . -B $(BUILD) -G Ninja $(CMAKE_FLAGS)
-CTEST = ctest --test-dir $(BUILD) -j $(JOBS) --output-on-failure --no-tests=error
+# Tests read machine code with nvdisasm, which not every toolkit has.
+CTEST = PATH="$$PATH:$$(echo $(abspath $(BUILD))/python-tests/lib/*/site-packages/nvidia/cu13/bin)" \
+  ctest --test-dir $(BUILD) -j $(JOBS) --output-on-failure --no-tests=error
 # Each prints the path of an interpreter that has these packages, and installs them if need be.
 TEST_PYTHON = scripts/python.sh $(BUILD)/python-tests nanobind==3.1.0 scikit-build-core==1.2.1 \
   pytest==9.2.0 numpy==2.4.6 torch==2.11.0 transformers==5.17.0 \
-  -- compressed-tensors==0.21.0 auto-round==0.16.1
+  -- compressed-tensors==0.21.0 auto-round==0.16.1 jax==0.10.2 nvidia-cuda-nvdisasm==13.2.86
 LINT_PYTHON = scripts/python.sh $(BUILD)/python-tools ruff==0.14.0 mypy==1.18.2
 export GEMMLOOM_CACHE_DIR ?= $(abspath $(BUILD))/kernel-cache
 

@@ -283,6 +283,7 @@ def main(
         parser.error("PyTorch finds no GPU")
     rows = [row for row in rows if row.group in (flags.only or goals)]
 
+    os.environ.setdefault("CUBLASLT_WORKSPACE_SIZE", "32768")  # KiB; PyTorch's 1 MiB slows it
     started, child = time.monotonic(), Child()
     print(torch.cuda.get_device_name(), "with PyTorch", torch.__version__, "\n")
     try:

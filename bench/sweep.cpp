@@ -228,7 +228,9 @@ int main(int argc, char** argv) try {
   Settings settings;
   CLI::App app("Times many configurations of each product on a sheet");
   app.add_option("sheet", settings.sheet)->required();
-  app.add_option("output", settings.output, "A CSV file of every time")->required();
+  app.add_option("output", settings.output, "A new CSV file of every time")
+      ->required()
+      ->check(CLI::NonexistentPath);
   app.add_option("--config", settings.requests,
                  "Limits the candidates; repeat it for several sets");
   app.add_option("--top", settings.top, "Candidates from each set")->check(CLI::PositiveNumber);

@@ -50,7 +50,8 @@ def joined(files: list[Path]) -> tuple[str, list[str]]:
 
 def findings(build: Path, unit: Unit) -> str:
     files, flags = unit
-    main, places = files[0], []
+    main = files[0]
+    places: list[str] = []
     if len(files) > 1:
         main = build / "tidy" / files[0].relative_to(ROOT)
         main.parent.mkdir(parents=True, exist_ok=True)

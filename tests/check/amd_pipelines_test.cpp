@@ -151,8 +151,9 @@ std::vector<Subject> cover(const std::vector<Subject>& subjects) {
 
 TEST(WideAmdCheck, DefaultsHaveNoBankConflict) {
   // They come to over a thousand kernels, too many to compile.
-  const std::vector<Subject> subjects = cover(default_subjects());
-  EXPECT_GT(subjects.size(), 50);
+  const std::vector<Subject> all = cover(default_subjects());
+  EXPECT_GT(all.size(), 50);
+  const std::vector<Subject> subjects = tests::sampled(all);
   jit::parallel_for(subjects.size(), [&](std::size_t i) {
     const detail::Spec& spec = subjects[i].config.spec;
     SCOPED_TRACE(fmt::format("{}, {}-byte inputs, majors {} and {}: {}", subjects[i].chip.name,

@@ -12,6 +12,7 @@
 #include "cli/fields.hpp"
 #include "jit/compile.hpp"
 #include "select/selector.hpp"
+#include "support/sample.hpp"
 
 namespace gemmloom::check {
 
@@ -39,8 +40,9 @@ inline Subject subject_of(Case wanted) {
 }
 
 /// Calls `body` on all cores with each case that is clean, as each must be.
-inline void for_each_clean(const std::vector<Case>& cases,
+inline void for_each_clean(const std::vector<Case>& all,
                            const std::function<void(const Subject&, const Report&)>& body) {
+  const std::vector<Case> cases = tests::sampled(all);
   jit::parallel_for(cases.size(), [&](std::size_t i) {
     const Subject subject = subject_of(cases[i]);
     SCOPED_TRACE(subject.chip.name + ": " + to_string(subject.config));

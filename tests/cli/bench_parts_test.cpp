@@ -39,10 +39,35 @@ TEST(Sheet, ReadsFilesAsPeopleSaveThem) {
 
 TEST(Sheet, TakesFlagsAsDefaultsAndNamesIgnoredColumns) {
   const Sheet sheet =
-      sheet_of("n,k,out-dtype,dtpye\n2,3,f32,f16\n4,5\n", fields_of("m=7 out_dtype=f16"));
+      sheet_of("n,k,out-dtype,colour\n2,3,f32,red\n4,5\n", fields_of("m=7 out_dtype=f16"));
   EXPECT_EQ(sheet.rows.at(0).workload.problem, workload_of("m=7 n=2 k=3 out_dtype=f32").problem);
   EXPECT_EQ(sheet.rows.at(1).workload.problem, workload_of("m=7 n=4 k=5 out_dtype=f16").problem);
-  EXPECT_THAT(sheet.ignored_columns, ElementsAre("dtpye"));
+  EXPECT_THAT(sheet.ignored_columns, ElementsAre("colour"));
+}
+
+TEST(Sheet, SkipsCommentsAndTotals) {
+  const Sheet sheet =
+      sheet_of("name,m,n,k\n#1,1,2,3\n# old,7,7,7\n#8,8\n Total: ,1,2,3\n", fields_of("n=2 k=3"));
+  ASSERT_EQ(sheet.rows.size(), 2);
+  EXPECT_EQ(sheet.rows[0].name, "#1");
+  EXPECT_THAT(sheet.skipped_rows, ElementsAre(testing::EndsWith(":3"), testing::EndsWith(":5")));
+  EXPECT_EQ(sheet_of("m,n,k\n1,2,3\n# 4,5,6\nTOTAL,7,9\n").rows.size(), 1);
+}
+
+TEST(Sheet, KeepsAQuoteInsideALabel) {
+  const Sheet sheet = sheet_of("name,m,n,k\n24\" tile,1,2,3\nplain,4,5,6\n32\" tile,7,8,9\n");
+  ASSERT_EQ(sheet.rows.size(), 3);
+  EXPECT_EQ(sheet.rows[2].name, "32\" tile");
+  EXPECT_EQ(sheet.rows[2].workload.problem.m, 7);
+}
+
+TEST(Sheet, TakesFrameworksNamesForTypesAndDecimalCommas) {
+  const Sheet sheet = sheet_of("m;n;k;dtype;out_dtype;alpha\n1;2;3;FP16;torch.float32;0,5\n");
+  EXPECT_EQ(sheet.rows.at(0).workload.problem,
+            workload_of("m=1 n=2 k=3 dtype=f16 out_dtype=f32").problem);
+  EXPECT_EQ(sheet.rows.at(0).workload.alpha, 0.5);
+  EXPECT_EQ(sheet_of("format_version;m;n;k;alpha\n1;1;2;3;1,125\n").rows.at(0).workload.alpha,
+            1.125);
 }
 
 TEST(Sheet, NamesTheLineAndTheCause) {
@@ -53,7 +78,15 @@ TEST(Sheet, NamesTheLineAndTheCause) {
       {"m,n,k\r\n\r\n1,2\r\n", "s.csv:3: k is missing"},
       {"m,n,k\n1,4,096,3\n", "s.csv:2: the row has 4 cells"},
       {"m;n;k\n1;4.096;3\n", "s.csv:2: n must be a whole number"},
-      {"m;n;k;alpha\n1;2;3;0,5\n", "s.csv:2: alpha must be a finite number"},
+      {"m;n;k;alpha\n1;2;3;1,500\n", "s.csv:2: alpha must be a finite number"},
+      {"m,n,k,dtpye\n1,2,3,float16\n", "s.csv:2: the column 'dtpye' holds the type float16"},
+      {"m,n,k\n1,2,3\n\nname,m,n,k\nx,4,5,6\n",
+       "s.csv:2: this looks like a row, but lies above the header on line 4"},
+      {"m\n1\nm;n;k\n4;5;6\n", "s.csv:2: this looks like a row"},
+      {"1,2,3\nm,n,k\n4,5,6\n", "s.csv:1: this looks like a row"},
+      {"name,m,n,k\n\"big,1,2,3\n\"small,4,5,6\n", "s.csv:2: a quoted cell runs over"},
+      {"transA,transB,batch_count,m,n,k,a_type,activation_type\nT,N,8,1,2,3,f32_r,relu\n",
+       "s.csv:1: the column transa is another tool's"},
       {"name,m,n,k\n\"a\nb\",1,2,3\n\"c,1,2,3\n", "s.csv:4: a quote is never closed"},
       {std::string("m\0,\0n\0", 6), "UTF-8"},
   };

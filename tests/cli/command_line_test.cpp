@@ -175,7 +175,11 @@ TEST_F(CommandLine, BenchLeavesFilesAloneOnBadInput) {
   expect_refusal("bench s.csv -o out.csv --against-kernel-dir nowhere", "--against-kernel-dir");
   expect_refusal("bench s.csv -o nowhere/out.csv", "folder");
   expect_refusal("bench s.csv -o ./s.csv", "it is the sheet");
+  write("mine.csv", sheet);
+  for (const std::string own : {"out.csv", "mine.csv"})
+    expect_refusal("bench s.csv -o " + own, "it is not a results file");
   EXPECT_EQ(read("out.csv"), "precious");
+  EXPECT_EQ(read("mine.csv"), sheet);
   EXPECT_EQ(read("s.csv"), sheet);
 }
 

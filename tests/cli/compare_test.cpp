@@ -38,6 +38,14 @@ TEST_F(Compare, TheBandIsOnePercentOrTheNoise) {
   EXPECT_EQ(change("100,0.02", "104,0.015"), "regressed");
 }
 
+TEST_F(Compare, ARowThatTheNewRunLacksIsAFinding) {
+  const Reply reply = compare({"g,1,10", "g,77,10"}, {"g,1,10"}, "");
+  EXPECT_EQ(reply.status, 1);
+  EXPECT_THAT(reply.out, testing::HasSubstr("no time for 1 of the old products"));
+  EXPECT_THAT(reply.out, testing::HasSubstr("77x64x64"));
+  EXPECT_EQ(compare({"g,1,10"}, {"g,1,10", "g,77,10"}).status, 0);
+}
+
 TEST_F(Compare, AChangeThatTheVendorSharesIsTheCards) {
   EXPECT_EQ(change("100,,,,cublas,200", "105,,,,cublas,210"), "neutral");
   EXPECT_EQ(change("100,,,,cublas,200", "105,,,,cublas,190"), "regressed");

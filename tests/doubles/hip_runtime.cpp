@@ -37,7 +37,7 @@ struct hipGraphExec {
 };
 struct ihipMemPoolHandle_t {
   int gpu;
-  bool never_shrinks = false;
+  bool keeps_some = false;
 };
 struct ihipModule_t {
   std::string_view image;
@@ -61,7 +61,7 @@ struct Model {
 };
 constexpr std::array<Model, 4> models = {{
     {"Double of MI300X", "gfx942:sramecc+:xnack-", 304, 0x4c, "mi300x"},
-    {"Double of a partition", "gfx942:sramecc+:xnack-", 38, 0x4c, "mi300x"},
+    {"Double of part of an MI300X", "gfx942:sramecc+:xnack-", 38, 0x4c, "mi300x"},
     {"Double of RX 7900 XTX", "gfx1100", 48, 0x41, "rx7900xtx"},
     {"Double of an APU", "gfx1036", 1, 0x45, ""},
 }};
@@ -297,7 +297,7 @@ hipError_t hipMemPoolCreate(hipMemPool_t* pool, const hipMemPoolProps* propertie
 hipError_t hipMemPoolSetAttribute(hipMemPool_t pool, hipMemPoolAttr attribute, void* value) {
   ENTER();
   if (attribute == hipMemPoolAttrReleaseThreshold) {
-    pool->never_shrinks = *static_cast<std::uint64_t*>(value) == UINT64_MAX;
+    pool->keeps_some = *static_cast<std::uint64_t*>(value) - 1 < std::uint64_t{1} << 30;
   } else {
     REQUIRE(attribute == hipMemPoolReuseAllowInternalDependencies &&
             *static_cast<int*>(value) == 0);
@@ -306,16 +306,21 @@ hipError_t hipMemPoolSetAttribute(hipMemPool_t pool, hipMemPoolAttr attribute, v
 }
 
 hipError_t hipMallocFromPoolAsync(void** memory, std::size_t bytes, hipMemPool_t pool,
-                                  hipStream_t stream) {
+                                  hipStream_t /*stream*/) {
   ENTER();
-  REQUIRE(pool->gpu == current_gpu && pool->never_shrinks && !capturing(stream));
+  REQUIRE(pool->gpu == current_gpu && pool->keeps_some);
   if (allocate(memory, bytes) != hipSuccess) *memory = nullptr;
   return hipSuccess;  // as some versions do
 }
 
-hipError_t hipFreeAsync(void* memory, hipStream_t stream) {
+hipError_t hipMemPoolTrimTo(hipMemPool_t pool, std::size_t kept_bytes) {
   ENTER();
-  REQUIRE(!capturing(stream));
+  REQUIRE(pool->gpu == current_gpu && kept_bytes == 0);
+  return hipSuccess;
+}
+
+hipError_t hipFreeAsync(void* memory, hipStream_t /*stream*/) {
+  ENTER();
   return release(memory);
 }
 

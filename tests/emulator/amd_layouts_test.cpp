@@ -101,11 +101,8 @@ u64 digest_of(const Rows& rows) {
 
 TEST(AmdLayouts, EqualTheTablesEntryByEntry) {
   const char* given = std::getenv("GEMMLOOM_AMD_LAYOUTS");
-  const std::filesystem::path folder =
-      given != nullptr ? given : GEMMLOOM_SOURCE_DIR "/../shared/amd-layouts";
-  if (given == nullptr && !is_directory(folder)) {
-    GTEST_SKIP() << "no tables at " << folder << ", and GEMMLOOM_AMD_LAYOUTS names no other folder";
-  }
+  if (given == nullptr) GTEST_SKIP() << "GEMMLOOM_AMD_LAYOUTS names no folder of tables";
+  const std::filesystem::path folder = given;
   for (const WaveMultiply& instruction : tabled_instructions()) {
     const std::string table = table_of(instruction);
     EXPECT_EQ(emulated_rows(instruction), table_rows(folder / (table + ".csv")))

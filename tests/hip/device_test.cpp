@@ -84,16 +84,19 @@ TEST_F(HipDevice, GivesScratchBackEvenAfterAFailure) {
   EXPECT_GT(hip_double_calls("hipMemPoolCreate"), 0);
 }
 
-TEST_F(HipDevice, AGraphKeepsItsOwnScratch) {
+TEST_F(HipDevice, AGraphAllocatesAndFreesItsOwnScratch) {
+  const int kept = hip_double_calls("hipMalloc"), freed = hip_double_calls("hipFreeAsync");
   runtime.begin_capture(stream.get());
-  void* first = scratch(300, stream.get());
-  EXPECT_EQ(scratch(512, stream.get()), first);
-  EXPECT_NE(scratch(513, stream.get()), first);
-  std::jthread([&] { EXPECT_NE(scratch(300, stream.get()), first); }).join();
+  EXPECT_NE(scratch(300, stream.get()), nullptr);
+  EXPECT_EQ(hip_double_calls("hipFreeAsync"), freed + 1);
   runtime.end_capture(stream.get());
-  runtime.begin_capture(stream.get());
-  EXPECT_NE(scratch(300, stream.get()), first);
-  runtime.end_capture(stream.get());
+  EXPECT_EQ(hip_double_calls("hipMalloc"), kept);
+}
+
+TEST_F(HipDevice, ReleasesItsPool) {
+  const int before = hip_double_calls("hipMemPoolTrimTo");
+  release_memory();
+  EXPECT_EQ(hip_double_calls("hipMemPoolTrimTo"), before + 1);
 }
 
 TEST_F(HipDevice, AFailureInACaptureEndsIt) {

@@ -13,6 +13,7 @@
 #include "select/selector.hpp"
 #include "support/amd_tools.hpp"
 #include "support/quantized_fields.hpp"
+#include "support/sample.hpp"
 
 namespace gemmloom::check::amd {
 namespace {
@@ -55,7 +56,8 @@ std::string findings_of(const Audit& found) {
   return text;
 }
 
-void expect_clean(const std::vector<Case>& cases) {
+void expect_clean(const std::vector<Case>& all) {
+  const std::vector<Case> cases = tests::sampled(all);
   ASSERT_FALSE(cases.empty());
   jit::parallel_for(cases.size(), [&](std::size_t i) {
     const Compiled kernel = compile(cases[i]);

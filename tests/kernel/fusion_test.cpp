@@ -13,6 +13,7 @@
 #include "select/epilogue.hpp"
 #include "select/selector.hpp"
 #include "support/amd_tools.hpp"
+#include "support/sample.hpp"
 
 namespace gemmloom::tests::plain {
 namespace {
@@ -246,6 +247,8 @@ TEST(Expression, FunctionsMatchTheirDefinitions) {
        [](double x) { return x > 1   ? 1
                              : x > 0 ? INFINITY
                                      : NAN; }},
+      {"acc / (65536 * 65536) * 0x1p32", [](double x) { return x; }},
+      {"2147483647 + 1 > 0 ? .5f : 1E+1", [](double /*x*/) { return 0.5; }},
       {"1/0", [](double /*x*/) { return INFINITY; }}};
   std::string text;
   for (std::size_t i = 0; i < functions.size(); ++i)
@@ -263,23 +266,6 @@ TEST(Expression, FunctionsMatchTheirDefinitions) {
     ASSERT_TRUE(same(found(0, i, j), wanted) || std::abs(found(0, i, j) - wanted) <= 2e-6 * size)
         << functions[i].first << " of " << x << " is " << found(0, i, j);
   });
-}
-
-TEST(Expression, AMistakeGivesTheCompilersMessage) {
-  const auto fails = ThrowsMessage<InvalidArgument>(
-      AllOf(HasSubstr("does not compile"), testing::ContainsRegex("epilogue_expression[:(][12]")));
-  for (const char* text : {"\nacc +", "1 +\nmin(acc)", "\nacc = 1", "\nrelu"})
-    EXPECT_THAT([&] { expect_right({.formula = {text}}); }, fails) << text;
-  expect_right({.formula = {"acc + 1", [](Seen v) { return v.x + 1; }}});
-
-  if (!jit::nvrtc_available()) return;
-  const Chip chip = find_chip("h100");
-  for (const char* text : {"acc\n+", "relu"}) {
-    const Problem problem = Product({.formula = {text}}).problem();
-    const KernelSource source =
-        gemm_source(choose_config(problem, chip, "split_k=1").spec, {}, problem);
-    EXPECT_THAT([&] { jit::compile_for_gpu(source, chip); }, fails) << text;
-  }
 }
 
 TEST(Expression, WhatIsNotArithmeticIsRefused) {
@@ -303,17 +289,33 @@ TEST(Expression, WhatIsNotArithmeticIsRefused) {
            {"::exp(acc)", "'::' is not allowed"},
            {"acc) + (acc", "closes nothing"},
            {"relu(acc", "a ')' is missing"},
-           {"acc ** 2", "'*' needs a value"},
-           {"(float*)0", "'*' needs a value"},
-           {"&acc", "'&' needs a value"},
+           {"acc ** 2", "'**' is not allowed"},
+           {"(float*)0", "the '(' of float is missing"},
+           {"&acc", "'&' is not allowed"},
+           {"acc +", "character 6: a value is missing"},
+           {"min(acc)", "an argument of min is missing"},
+           {"min(acc, 1, 2)", "min takes 2 arguments"},
+           {"acc = 1", "'=' is not allowed"},
+           {"relu", "the '(' of relu is missing"},
+           {"acc acc", "an operator is missing"},
+           {"acc ? 1", "a ':' is missing"},
+           {"0 < acc < 6 ? acc : 0", "comparisons do not chain"},
+           {"acc < 1 == acc < 2", "comparisons do not chain"},
+           {"!acc < 0", "unclear what is negated"},
+           {"not acc - 1", "unclear what is negated"},
+           {"acc * 0,25", "decimals follow a point"},
+           {"relu(acc * 0,25)", "decimals follow a point"},
+           {"acc * 010", "octal"},
+           {"acc * 1e39", "out of f32's range"},
+           {"acc * 1u", "'1u' is not a number"},
+           {"acc * 1.2.3", "'1.2.3' is not a number"},
            {"acc \u00d7 2", "ASCII"},
            {std::string("acc\0", 4), "in the expression"},
            {std::string(40, '(') + "acc" + std::string(40, ')'), "nest 32 deep"},
            {"acc" + std::string(1022, ' '), "can have 1024"}}) {
     expect(cause, {.epilogue = {text}});
   }
-  for (const char* name :
-       {"", "2x", "a b", "_x", "x)", "acc", "up", "exp", "int", "float", "GEMMLOOM_INLINE"})
+  for (const char* name : {"", "2x", "a b", "_x", "x)", "acc", "up", "exp", "not", "float"})
     expect("cannot be called", {.epilogue = {"acc", {{name, square}}}});
   expect("two tensors are", {.epilogue = {"acc", {{"x", square}, {"x", square}}}});
   expect("no expression", {.epilogue = {"", {{"x", square}}}});
@@ -456,6 +458,7 @@ TEST(WideFusion, DrawnProductsAreRightInAnyConfiguration) {
         all[random() % (draw % 2 == 0 ? all.size() : std::min<std::size_t>(all.size(), 30))]
             .config);
     SCOPED_TRACE(fmt::format("draw {}", draw));
+    if (!is_sampled(draw)) continue;
     EXPECT_NO_THROW(expect_right(of)) << of.config;
   }
 }

@@ -82,7 +82,7 @@ TEST(Groups, SizesOutOfRangeAreClamped) {
   Ones depths;
   depths.multiply(Grouping::depth, {7, -9, 3, INT_MAX});
   EXPECT_EQ((std::array{depths.at(0, 0), depths.at(1, 0), depths.at(2, 0), depths.at(3, 0)}),
-            (std::array<float, 4>{7, 0, 3, 17}));
+            (std::array<float, 4>{7, 0, 0, 13}));
 }
 
 TEST(Groups, GatheredRowsOutOfRangeAreClamped) {

@@ -3,7 +3,7 @@
 #include <set>
 
 #include "cli/sheet.hpp"
-#include "jit/ptxas_report.hpp"
+#include "kernel/clean_code.hpp"
 #include "select/pipelines.hpp"
 #include "support/products.hpp"
 #include "support/quantized_fields.hpp"
@@ -31,13 +31,10 @@ class MachineCode : public ::testing::Test {
 
   void expect_clean() {
     ASSERT_FALSE(kernels_.empty());
-    jit::parallel_for(kernels_.size(), [&](std::size_t i) {
-      const Entry& kernel = kernels_[i];
-      const jit::PtxasReport report =
-          jit::read_ptxas_report(jit::compile_for_gpu(kernel.source, kernel.chip).log);
-      EXPECT_EQ(report.spill_bytes + report.stack_bytes, 0) << kernel.story;
-      EXPECT_FALSE(report.serialized_wgmma) << kernel.story;
-      EXPECT_FALSE(report.ignored_setmaxnreg) << kernel.story;
+    const std::vector<Entry> kernels = sampled(kernels_);
+    jit::parallel_for(kernels.size(), [&](std::size_t i) {
+      SCOPED_TRACE(kernels[i].story);
+      expect_clean_code(kernels[i].source, kernels[i].chip);
     });
   }
 

@@ -289,6 +289,7 @@ TEST_F(CInterface, NamesTheFieldAtFault) {
   refused_with(options.d_scales, &unruly, "options->d_scales->rule is 4");
   refused_with(options.bias, &a, "the bias is 2x2");
   refused_with(options.beta, 1, "options->c is a null pointer");
+  refused_with(options.c, &d, "options->c is set, but beta is 0");
   refused_with(options.config, "colour=red", "colour");
   refused_with(options.emulator_limit, 7, "limit");
   refused_with(a.data, nullptr, "A is a null pointer");

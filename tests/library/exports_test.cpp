@@ -28,10 +28,10 @@ TEST(SharedLibrary, ExportsOnlyThePublicInterface) {
   EXPECT_THAT(
       symbols,
       testing::Each(ContainsRegex(
-          R"( gemmloom_(matmul|last_error|plan_\w+|(de)?quantize|preshuffle(d_bytes)?)$|)"
+          R"( gemmloom_(matmul|last_error|release_memory|plan_\w+|(de)?quantize|preshuffle(d_bytes)?)$|)"
           R"( gemmloom_(matmul_list|moe|einsum|conv(_(input|weight)_grad)?)$|)"
           R"( gemmloom::(matmul_list|moe|einsum|conv(_(input|weight)_grad)?)\(|)"
-          R"( gemmloom::((de)?quantize|preshuffle(d_bytes)?)\(|)"
+          R"( gemmloom::(release_memory|(de)?quantize|preshuffle(d_bytes)?)\(|)"
           R"( gemmloom::(matmul\(|Plan::~?\w+(\[abi:\w+\])?\(|(Error|InvalidArgument)($|::)))")));
   for (const char* needed :
        {"gemmloom_matmul", "gemmloom_plan_run", "gemmloom_matmul_list", "gemmloom_moe",
@@ -52,10 +52,10 @@ TEST(SharedLibrary, NeedsOnlyTheCAndCxxRuntimes) {
 // Programs hold these structs themselves. When one changes, raise SOVERSION with it.
 TEST(SharedLibrary, IsNamedForTheLayoutOfItsCxxStructs) {
   EXPECT_THAT(lines_from("readelf", {"--dynamic", library}),
-              testing::Contains(ContainsRegex(R"(SONAME.*\[libgemmloom\.so\.2\])")));
+              testing::Contains(ContainsRegex(R"(SONAME.*\[libgemmloom\.so\.3\])")));
   EXPECT_EQ(sizeof(View), 64U);
-  EXPECT_EQ(sizeof(Options), 1032U);
-  EXPECT_EQ(sizeof(Operands), 200U);
+  EXPECT_EQ(sizeof(Options), 1040U);
+  EXPECT_EQ(sizeof(Operands), 216U);
   EXPECT_EQ(sizeof(Plan), 16U);
 }
 

@@ -249,7 +249,8 @@ BoundCall check_einsum(Device& device, const Labels& labels, const Array& a, con
     if (size != 1) extents[all.find(label)] = size;
   }
   Values wanted;
-  for_each_index(d.shape(), [&](const TensorSizes& at) { wanted[at] = options.beta * c.at(at); });
+  for_each_index(d.shape(),
+                 [&](const TensorSizes& at) { wanted[at] = options.beta.value_or(1) * c.at(at); });
   for_each_index(extents, [&](const TensorSizes& at) {
     const auto index = [&](const std::string& of) {
       TensorSizes found;

@@ -149,11 +149,88 @@ def words(*shape):
     return torch.zeros(shape, dtype=torch.int32)
 
 
-def test_a_stored_15_in_the_old_format_is_a_zero_point_of_0():
-    weight = gemmloom.from_gptq(
-        words(4, 8), words(1, 1) - 1, torch.ones(1, 8), checkpoint_format="gptq"
+def gptq_zero_points(*stored):
+    qzeros = torch.tensor([stored]).to(torch.int32)
+    n = 8 * len(stored)
+    weight = gemmloom.from_gptq(words(4, n), qzeros, torch.ones(1, n), checkpoint_format="gptq")
+    return weight.zero_point.flatten().tolist()
+
+
+def test_the_old_format_borrows_between_zero_points_as_gptqmodel_does():
+    assert gptq_zero_points(0x88888708 - 0x11111111) == [8, 0, 7, 8, 8, 8, 8, 8]
+    zeros = torch.randint(16, (64, 8))
+    packed = (zeros << 4 * torch.arange(8)).sum(-1) - 0x11111111
+    assert gptq_zero_points(*packed.tolist()) == zeros.flatten().tolist()
+    assert gptq_zero_points(0xF7777777) == [8] * 7 + [0]  # both writers agree on the last
+
+
+def test_zero_points_that_autogptq_overwrote_are_refused():
+    with pytest.raises(ValueError, match="run of 15s"):
+        gptq_zero_points(0x77777777, 0xFFFFFFF7)
+
+
+def test_a_g_idx_that_contradicts_the_groups_is_refused():
+    for options in ({"group_size": 128}, {}):
+        with pytest.raises(ValueError, match="192 of 192 columns in one group"):
+            gptq(g_idx=words(192), **options)
+    with pytest.raises(ValueError, match="contradicts 2 groups of 64"):
+        gptq(g_idx=torch.arange(192) // 96, group_size=64)
+    with pytest.raises(ValueError, match="contradicts 2 groups"):
+        gemmloom.from_compressed_tensors(
+            words(4, 64).char(), torch.ones(4, 2), weight_g_idx=words(64)
+        )
+
+
+@pytest.mark.parametrize("grid", [(4,), (4, 1), (4, 2), (4, 256), (4, 256, 1), (4, 2, 1)], ids=str)
+def test_stacked_experts_each_have_their_own_scales(grid):
+    codes, scales = (
+        torch.randint(-2, 3, (4, 256, 128)),
+        1.0 + torch.randperm(torch.Size(grid).numel()),
     )
-    assert_equal(weight.zero_point, torch.zeros(8, 1, dtype=torch.int8))
+    weight = gemmloom.from_compressed_tensors(codes.to(torch.float8_e4m3fn), scales.view(grid))
+    each_row = scales.view(4, -1, 1).repeat_interleave(1024 // len(scales), 1)
+    assert_equal(weight.dequantize(), codes * each_row)
+
+
+def test_stacked_packed_experts_keep_their_shapes_and_zero_points():
+    weight = gemmloom.from_compressed_tensors(
+        words(4, 16, 2),
+        torch.ones(4, 1),
+        weight_shape=torch.tensor([[16, 16]] * 4),
+        weight_zero_point=torch.arange(4, dtype=torch.int8)[:, None],
+    )
+    assert_equal(weight.dequantize(), (-8.0 - torch.arange(4))[:, None, None].expand(4, 16, 16))
+
+
+@pytest.mark.parametrize("grid", [(3,), (3, 1)])
+def test_the_scales_of_fused_layers_are_not_guessed(grid):
+    qkv = words(1024 + 256 + 256, 256).char()
+    with pytest.raises(ValueError, match="3 scales for 1536 rows"):
+        gemmloom.from_compressed_tensors(qkv, torch.ones(grid))
+
+
+@pytest.mark.parametrize("bits", [2, 3, 5, 6, 7])
+def test_other_widths_are_refused_by_name(bits):
+    pack = peer("compressed_tensors.compressors.pack_quantized.helpers").pack_to_int32
+    packed = pack(torch.randint(-2, 2, (N, K), dtype=torch.int8), bits)
+    by_words = torch.randint(2**28, (N, -(-K // (32 // bits))), dtype=torch.int32)
+    for weight in (packed, by_words):
+        with pytest.raises(ValueError, match=f"{bits}-bit"):
+            gemmloom.from_compressed_tensors(weight, torch.ones(N, 1), weight_shape=(N, K))
+    zeros, scales = words(1, bits), torch.ones(1, N)
+    with pytest.raises(ValueError, match=f"{bits}-bit GPTQ"):
+        gemmloom.from_gptq(words(4 * bits, N), zeros, scales, checkpoint_format="gptq")
+    with pytest.raises(ValueError, match=f"{bits}-bit AWQ"):
+        gemmloom.from_awq(words(K, bits), zeros, scales)
+
+
+def test_other_floats_are_refused_by_name():
+    with pytest.raises(ValueError, match="NVFP4"):
+        gemmloom.from_compressed_tensors(words(N, 64).byte(), words(N, 8).to(torch.float8_e4m3fn))
+    with pytest.raises(ValueError, match="MXFP6"):
+        gemmloom.from_compressed_tensors(words(N, 96).byte(), words(N, 4).byte())
+    with pytest.raises(ValueError, match="MXFP6"):
+        gemmloom.from_mxfp4(words(N, 4, 24).byte(), words(N, 4).byte())
 
 
 def gptq(qzeros=(2, 1), g_idx=None, checkpoint_format="gptq", **options):
@@ -171,7 +248,8 @@ def test_a_last_group_that_is_short_is_not_guessed():
     ("call", "error", "message"),
     [
         (lambda: gptq(checkpoint_format="marlin"), ValueError, "gptq or gptq_v2"),
-        (lambda: gptq(qzeros=(2, 2)), ValueError, r"qzeros has shape \(2, 2\).*needs \(2, 1\)"),
+        (lambda: gptq(qzeros=(3, 1)), ValueError, r"qzeros has shape \(3, 1\).*needs \(2, 1\)"),
+        (lambda: gptq(qzeros=(2, 2)), ValueError, "8-bit GPTQ"),
         (lambda: gptq(g_idx=words(192) + 2), ValueError, "g_idx must be from 0 to 1"),
         (lambda: gptq(g_idx=words(96)), ValueError, r"needs \(192,\)"),
         (

@@ -52,7 +52,7 @@ REPEATED_ROW = np.lib.stride_tricks.as_strided(ones(4), (3, 4), (0, 4))
         ({"beta": 1, "c": ones(4, dtype=np.float64)}, TypeError, "c is float64"),
         ({"alpha": "2"}, TypeError, "alpha must be a number"),
         ({"alpha": ones()}, TypeError, "alpha must be a number"),
-        ({"beta": None}, TypeError, "beta must be a number"),
+        ({"beta": "1"}, TypeError, "beta must be a number"),
         ({"alpha": 10**400}, TypeError, "alpha must be a number"),
         ({"precision": "fast"}, ValueError, "precision must be"),
         ({"precision": "\ud800"}, TypeError, "precision must be"),

@@ -68,8 +68,12 @@ def check_installed(folder, python):
     assert "exactly on small integers" in report
 
 
-def test_a_wheel(source, environment, tmp_path):
-    run(environment / "bin/pip", "wheel", "--wheel-dir", "wheels", source)
+def test_a_wheel_from_a_git_url(source, environment, tmp_path):
+    git = ["git", "-C", source, "-c", "user.name=test", "-c", "user.email=test@example.invalid"]
+    run(*git, "init")
+    run(*git, "add", "--all")
+    run(*git, "commit", "--no-gpg-sign", "--message=Everything")
+    run(environment / "bin/pip", "wheel", "--wheel-dir", "wheels", f"git+{source.as_uri()}")
     shutil.rmtree(source)
     [wheel] = (tmp_path / "wheels").iterdir()  # so it has no dependencies
     module = "_native" + sysconfig.get_config_var("EXT_SUFFIX")
@@ -81,15 +85,6 @@ def test_a_wheel(source, environment, tmp_path):
     python_files = (CHECKOUT / "python/gemmloom").glob("*.py*")
     assert files == {"gemmloom/py.typed", *binaries, *(f"gemmloom/{f.name}" for f in python_files)}
     run(environment / "bin/pip", "install", wheel)
-    check_installed(environment, environment / "bin/python")
-
-
-def test_a_git_url(source, environment):
-    git = ["git", "-C", source, "-c", "user.name=test", "-c", "user.email=test@example.invalid"]
-    run(*git, "init")
-    run(*git, "add", "--all")
-    run(*git, "commit", "--no-gpg-sign", "--message=Everything")
-    run(environment / "bin/pip", "install", f"git+{source.as_uri()}")
     check_installed(environment, environment / "bin/python")
 
 

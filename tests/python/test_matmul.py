@@ -128,7 +128,7 @@ def test_a_repeated_call_sees_new_data_and_every_change():
 
 
 def test_c_is_not_read_when_beta_is_zero():
-    expect_product(integers(5, 8), integers(8, 4), c=np.full((5, 4), np.nan, np.float32))
+    expect_product(integers(5, 8), integers(8, 4), c=np.full((5, 4), np.nan, np.float32), beta=0)
 
 
 def test_out_may_lie_beside_an_input():

@@ -15,23 +15,23 @@ CUDA_12 = "nvidia/cuda_nvrtc/lib/libnvrtc.so.12"
 CUDA_13 = "nvidia/cu13/lib/libnvrtc.so.13"
 
 
-@pytest.mark.parametrize(
-    ("installed", "expected"),
-    [([], None), ([CUDA_12], CUDA_12), ([CUDA_13], CUDA_13), ([CUDA_12, CUDA_13], CUDA_13)],
-)
-def test_takes_the_newest_wheel_unless_told(installed, expected, tmp_path, monkeypatch):
+@pytest.mark.parametrize("installed", [[], [CUDA_12], [CUDA_13], [CUDA_13, CUDA_12]])
+def test_offers_every_wheel_newest_first_unless_told(installed, tmp_path, monkeypatch):
     for name in installed:
         (tmp_path / name).parent.mkdir(parents=True)
         (tmp_path / name).touch()
     monkeypatch.setattr(sys, "path", [str(tmp_path)])
     monkeypatch.delitem(sys.modules, "nvidia", raising=False)
     monkeypatch.setattr(os, "environ", {})
-    _nvrtc.prefer_wheel()
-    assert os.environ.get("GEMMLOOM_NVRTC") == (expected and str(tmp_path / expected))
+    _nvrtc.offer_wheels()
+    assert os.environ["GEMMLOOM_NVRTC_WHEELS"].splitlines() == [
+        str(tmp_path / x) for x in installed
+    ]
 
-    os.environ["GEMMLOOM_NVRTC"] = "mine"
-    _nvrtc.prefer_wheel()
-    assert os.environ["GEMMLOOM_NVRTC"] == "mine"
+    for own in ("mine", ""):
+        os.environ["GEMMLOOM_NVRTC"] = own
+        _nvrtc.offer_wheels()
+        assert os.environ == {"GEMMLOOM_NVRTC": own, "GEMMLOOM_NVRTC_WHEELS": ""}
 
 
 @pytest.fixture
@@ -52,9 +52,9 @@ def precompile_with(tmp_path):
 
 
 def test_kernels_serve_a_copy_of_the_same_release(precompile_with, tmp_path):
-    if not os.getenv("GEMMLOOM_NVRTC"):
+    if not os.getenv("GEMMLOOM_NVRTC_WHEELS"):
         pytest.skip("no wheel of NVRTC")
-    library = Path(os.environ["GEMMLOOM_NVRTC"])
+    library = Path(os.environ["GEMMLOOM_NVRTC_WHEELS"].splitlines()[0])
     assert precompile_with(library)["compiled"] > 0
     for file in (library, *library.parent.glob("libnvrtc-builtins.so.*")):
         shutil.copyfile(file, tmp_path / file.name)

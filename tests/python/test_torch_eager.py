@@ -94,7 +94,7 @@ def test_a_gradient_has_the_layout_of_its_factor():
 
 def test_c_gets_zeros_when_it_is_not_read():
     c = torch.full((3, 5), torch.nan, requires_grad=True)
-    result = gemmloom.matmul(integers(3, 4), integers(4, 5), c=c)
+    result = gemmloom.matmul(integers(3, 4), integers(4, 5), c=c, beta=0)
     assert result.isfinite().all()
     result.backward(c.detach())
     assert_equal(c.grad, torch.zeros(3, 5))
@@ -301,7 +301,7 @@ def test_only_dense_tensors_are_taken(name, spoil):
     [
         ("alpha", "2", TypeError),
         ("alpha", torch.tensor(2.0), TypeError),
-        ("beta", None, TypeError),
+        ("beta", "1", TypeError),
         ("precision", 3, TypeError),
         ("precision", "fast", ValueError),
         ("config", 3, TypeError),

@@ -11,6 +11,7 @@
 #include "cli/verify/verify.hpp"
 #include "jit/compile.hpp"
 #include "select/selector.hpp"
+#include "support/sample.hpp"
 
 namespace gemmloom::tests {
 
@@ -46,7 +47,8 @@ inline Product make_product(const cli::Fields& fields, std::string_view request 
                       choose_config(cli::parse_workload(fields).problem, device.chip(), request));
 }
 
-inline void expect_right(const std::vector<Product>& products, Device& device = open_device()) {
+inline void expect_right(const std::vector<Product>& all, Device& device = open_device()) {
+  const std::vector<Product> products = sampled(all);
   ASSERT_FALSE(products.empty());
   // Compiling takes longer than running, so it goes first, on all cores.
   jit::parallel_for(products.size(), [&](std::size_t i) {

@@ -17,8 +17,13 @@ class StreamsTest : public testing::Test {
     if (device.emulated() || is_amd(device.chip().target)) GTEST_SKIP() << "no NVIDIA GPU";
   }
   void TearDown() override {
-    for (CUgraphExec graph : graphs_) GEMMLOOM_CU(cuGraphExecDestroy, graph);
+    destroy_graphs();
     for (CUstream stream : streams_) GEMMLOOM_CU(cuStreamDestroy, stream);
+  }
+
+  void destroy_graphs() {
+    for (CUgraphExec graph : graphs_) GEMMLOOM_CU(cuGraphExecDestroy, graph);
+    graphs_.clear();
   }
 
   CUstream new_stream() {

@@ -154,6 +154,40 @@ TEST_F(Gpu, AGraphKeepsItsOwnScratch) {
   for (int index = 0; index < 5; ++index) EXPECT_EQ(result(index), index + 1);
 }
 
+/// The pool's own record would not show what the driver really has back.
+std::int64_t free_bytes() {
+  std::size_t free = 0, total = 0;
+  GEMMLOOM_CU(cuMemGetInfo, &free, &total);
+  return static_cast<std::int64_t>(free);
+}
+
+// Other programs' allocations would disturb it, so ctest runs it alone.
+using GpuAlone = Gpu;
+
+TEST_F(GpuAlone, GivesBackTheScratchOfCallsAndOfDestroyedGraphs) {
+  constexpr std::int64_t megabyte = 1 << 20, large = 2048 * megabyte;
+  CUstream stream = new_stream();
+  relay(0, stream);
+  release_memory();
+  const std::int64_t before = free_bytes();
+  relay(0, stream, large);
+  device.synchronize();
+  EXPECT_LE(before - free_bytes(), 300 * megabyte);
+
+  for (int i = 0; i < 3; ++i) {
+    GEMMLOOM_CU(cuGraphLaunch, capture(stream, [&] { relay(i, stream, large + i); }), stream);
+  }
+  EXPECT_GE(before - free_bytes(), 3 * large);
+  destroy_graphs();
+  for (int i = 0; i < 3; ++i) EXPECT_EQ(result(i), i + 1);
+  // The driver tells of a graph's end in its own time.
+  for (int tries = 0; tries < 1000 && before - free_bytes() > 300 * megabyte; ++tries)
+    std::this_thread::sleep_for(std::chrono::milliseconds(10));
+  EXPECT_LE(before - free_bytes(), 300 * megabyte);
+  release_memory();
+  EXPECT_LE(before - free_bytes(), 16 * megabyte);
+}
+
 TEST_F(Gpu, AChildForkedAfterCudaStartedIsToldSo) {
   const pid_t child = fork();
   if (child == 0) {
