@@ -144,8 +144,8 @@ template <int Unset>
 class Coefficient {
  public:
   constexpr Coefficient() = default;
-  constexpr Coefficient(double value)
-      : value_(value), set_(true) {}                    // NOLINT(google-explicit-constructor)
+  // NOLINTNEXTLINE(google-explicit-constructor)
+  constexpr Coefficient(double value) : value_(value), set_(true) {}
   constexpr operator double() const { return value_; }  // NOLINT(google-explicit-constructor)
   [[nodiscard]] constexpr double value_or(double otherwise) const {
     return set_ ? value_ : otherwise;

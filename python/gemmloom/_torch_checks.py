@@ -46,7 +46,7 @@ def check_options(options: dict[str, Any]) -> None:
 
 
 def is_dense(tensor: Tensor) -> bool:
-    # In a backward function, Dynamo refuses to read a gradient's layout. It traces no sparse tensor.
+    # Dynamo refuses to read a gradient's layout in a backward, and traces no sparse tensor.
     return not tensor.is_nested and (
         torch.compiler.is_dynamo_compiling() or tensor.layout == torch.strided
     )

@@ -18,7 +18,6 @@
 namespace gemmloom::tests::plain {
 namespace {
 
-using testing::AllOf;
 using testing::HasSubstr;
 using testing::ThrowsMessage;
 

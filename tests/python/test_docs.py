@@ -43,12 +43,20 @@ def python_names(text):
         **dict.fromkeys(("bias", "shift"), bf16(128)),
         **dict.fromkeys(("weights", "down"), bf16(8, 128, 128)),
         **dict.fromkeys(("slots", "tokens"), bf16(8, 8, 128)),
-        "gemmloom": gemmloom, "torch": torch, "model": torch.nn.Linear(4, 4),
-        "qweight": torch.ones(128, 16, dtype=torch.int32), "qzeros": torch.ones(1, 16, dtype=torch.int32),
-        "scales": bf16(1, 128), "gate_up": bf16(8, 256, 128), "ends": indices(*range(8)), "counts": indices(*range(8)),
-        "topk_ids": torch.zeros(128, 1, dtype=torch.int64), "topk_weights": torch.ones(128, 1),
-        "gate_up_bias": bf16(8, 256), "down_bias": bf16(8, 128),
-    }  # fmt: skip
+        "gemmloom": gemmloom,
+        "torch": torch,
+        "model": torch.nn.Linear(4, 4),
+        "qweight": torch.ones(128, 16, dtype=torch.int32),
+        "qzeros": torch.ones(1, 16, dtype=torch.int32),
+        "scales": bf16(1, 128),
+        "gate_up": bf16(8, 256, 128),
+        "ends": indices(*range(8)),
+        "counts": indices(*range(8)),
+        "topk_ids": torch.zeros(128, 1, dtype=torch.int64),
+        "topk_weights": torch.ones(128, 1),
+        "gate_up_bias": bf16(8, 256),
+        "down_bias": bf16(8, 128),
+    }
     for name, rows in (("gate_up", 256), ("down", 128)):
         names[f"{name}_blocks"] = torch.ones(8, rows, 4, 16, dtype=torch.uint8)
         names[f"{name}_scales"] = torch.full((8, rows, 4), 127, dtype=torch.uint8)
@@ -79,7 +87,7 @@ def test_python(text, tmp_path, monkeypatch):
 
 def test_epilogues_in_docstrings():
     docstrings = [getattr(gemmloom, name).__doc__ or "" for name in gemmloom.__all__]
-    examples = re.findall(r"`(\w+\(.*?\))`", "".join(docstrings))
+    examples = re.findall(r"`(Epilogue\(.*?\))`", "".join(docstrings))
     assert examples
     for example in examples:
         x = bf16(8, 8)
@@ -113,11 +121,8 @@ WITHOUT_GPU = os.environ | {"CUDA_VISIBLE_DEVICES": "", "HIP_VISIBLE_DEVICES": "
 def commands():
     for page, whole in PAGES.items():
         variables = "".join(re.findall(r'^\w="[^\n]*\n', whole, re.MULTILINE))
-        lines = re.findall(
-            r"^(?:    |\w+=\S+ )?(?:build/)?gemmloom (?:[a-z]+ -|[a-z]+ \S+\.csv|[a-z]+ \$|run\b)(?:.*\\\n)*.*",
-            whole,
-            re.MULTILINE,
-        )
+        start = r"^(?:    |\w+=\S+ )?(?:build/)?gemmloom (?:[a-z]+ (?:-|\S+\.csv|\$)|run\b)"
+        lines = re.findall(start + r"(?:.*\\\n)*.*", whole, re.MULTILINE)
         for number, line in enumerate(lines):
             yield pytest.param(variables + textwrap.dedent(line), id=f"{page}-{number}")
 

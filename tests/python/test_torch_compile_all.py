@@ -39,78 +39,154 @@ def fp8(x):
 
 
 # Ours, PyTorch's, and the inputs' shapes, where "m" varies.
-# fmt: off
 WITH_GRADIENTS = {
     "matmul": (g.matmul, torch.matmul, [(2, "m", 32), (32, 16)]),
     "vector": (g.matmul, torch.matmul, [X, (32,)]),
-    "c": (lambda a, b, c: g.matmul(a, b.T, c=c, alpha=2), lambda a, b, c: 2 * a @ b.T + c, [X, W, Y]),
+    "c": (
+        lambda a, b, c: g.matmul(a, b.T, c=c, alpha=2),
+        lambda a, b, c: 2 * a @ b.T + c,
+        [X, W, Y],
+    ),
     "alpha by size": (
-        lambda a, b: g.matmul(a, b.T, alpha=1 / a.shape[0]), lambda a, b: a @ b.T / a.shape[0], [X, W]),
+        lambda a, b: g.matmul(a, b.T, alpha=1 / a.shape[0]),
+        lambda a, b: a @ b.T / a.shape[0],
+        [X, W],
+    ),
     "options": (
         partial(g.linear, precision="tf32", batch_invariant=True, max_sms=4, config="swap=0"),
-        F.linear, [X, W, (16,)]),
-    "out_dtype": (lambda x, w: g.linear(x.half(), w.half(), out_dtype=torch.float32), F.linear, [X, W]),
+        F.linear,
+        [X, W, (16,)],
+    ),
+    "out_dtype": (
+        lambda x, w: g.linear(x.half(), w.half(), out_dtype=torch.float32),
+        F.linear,
+        [X, W],
+    ),
     "gelu": (
         lambda x, w, y: g.linear(x, w, activation="gelu", residual=y),
-        lambda x, w, y: F.gelu(x @ w.T) + y, [X, W, Y]),
-    "halves": (partial(g.linear, gate="halves", activation="silu"), lambda x, w: swiglu(x @ w.T), [X, W]),
+        lambda x, w, y: F.gelu(x @ w.T) + y,
+        [X, W, Y],
+    ),
+    "halves": (
+        partial(g.linear, gate="halves", activation="silu"),
+        lambda x, w: swiglu(x @ w.T),
+        [X, W],
+    ),
     "interleaved": (
-        partial(g.linear, gate="interleaved"), lambda x, w: (x @ w[::2].T) * (x @ w[1::2].T), [X, W]),
+        partial(g.linear, gate="interleaved"),
+        lambda x, w: (x @ w[::2].T) * (x @ w[1::2].T),
+        [X, W],
+    ),
     "int4": (lambda x: g.linear(x, WEIGHT), lambda x: x @ VALUES.T, [X]),
     "shard": (lambda x: g.matmul(x, WEIGHT.shard(0, 2, 9).mT), lambda x: x @ VALUES[2:9].T, [X]),
     "offsets": (partial(g.grouped_linear, offsets=ENDS), in_groups, [X, E]),
     "int64 offsets": (lambda x, w: g.grouped_linear(x, w, offsets=ENDS.long()), in_groups, [X, E]),
     "quantised experts": (
-        lambda x: g.grouped_linear(x, EXPERTS, offsets=ENDS), lambda x: in_groups(x, EXPERT_VALUES), [X]),
+        lambda x: g.grouped_linear(x, EXPERTS, offsets=ENDS),
+        lambda x: in_groups(x, EXPERT_VALUES),
+        [X],
+    ),
     "counts": (
         partial(g.grouped_linear, counts=COUNTS),
-        lambda x, w, b: (x @ w.mT + b[:, None]) * (torch.arange(x.shape[1]) < COUNTS[:, None])[..., None],
-        [(2, "m", 32), E, (2, 16)]),
+        lambda x, w, b: (x @ w.mT + b[:, None])
+        * (torch.arange(x.shape[1]) < COUNTS[:, None])[..., None],
+        [(2, "m", 32), E, (2, 16)],
+    ),
     "grouped_weight_grad": (
         lambda dy, x, c: g.grouped_weight_grad(dy, x, ENDS, c=c),
-        lambda dy, x, c: torch.stack([dy[:2].T @ x[:2], dy[2:4].T @ x[2:4]]) + c, [Y, X, E]),
+        lambda dy, x, c: torch.stack([dy[:2].T @ x[:2], dy[2:4].T @ x[2:4]]) + c,
+        [Y, X, E],
+    ),
     "einsum": (
         lambda a, b: g.einsum("...k,nk->n...", a, b, alpha=a.shape[0] ** -0.5),
-        lambda a, b: torch.einsum("...k,nk->n...", a, b) * a.shape[0] ** -0.5, [X, W]),
+        lambda a, b: torch.einsum("...k,nk->n...", a, b) * a.shape[0] ** -0.5,
+        [X, W],
+    ),
     "conv": (
         partial(g.conv, stride=2, padding=1, activation="relu"),
-        lambda *xs: F.conv1d(*xs, stride=2, padding=1).relu(), [IMAGES, FILTERS, (4,)]),
-    "same": (partial(g.conv, padding="same"), partial(F.conv1d, padding="same"), [(2, 4, "m"), FILTERS]),
+        lambda *xs: F.conv1d(*xs, stride=2, padding=1).relu(),
+        [IMAGES, FILTERS, (4,)],
+    ),
+    "same": (
+        partial(g.conv, padding="same"),
+        partial(F.conv1d, padding="same"),
+        [(2, 4, "m"), FILTERS],
+    ),
     "steps by size": (
         lambda x, w: g.conv(x, w, padding=x.shape[0] // 2, groups=x.shape[1] // w.shape[1]),
         lambda x, w: F.conv1d(x, w, padding=x.shape[0] // 2, groups=x.shape[1] // w.shape[1]),
-        [IMAGES, (4, 2, 3)]),
+        [IMAGES, (4, 2, 3)],
+    ),
     "conv_input_grad": (
-        lambda dy, w: g.conv_input_grad(dy, w, (dy.shape[0], 4, 8)), F.conv_transpose1d, [IMAGES, FILTERS]),
+        lambda dy, w: g.conv_input_grad(dy, w, (dy.shape[0], 4, 8)),
+        F.conv_transpose1d,
+        [IMAGES, FILTERS],
+    ),
     "conv_weight_grad": (
         lambda dy, x: g.conv_weight_grad(dy, x, (4, 4, 3), padding=1),
-        lambda dy, x: torch.nn.grad.conv1d_weight(x, (4, 4, 3), dy, padding=1), [IMAGES, IMAGES]),
+        lambda dy, x: torch.nn.grad.conv1d_weight(x, (4, 4, 3), dy, padding=1),
+        [IMAGES, IMAGES],
+    ),
 }
 WITHOUT = {
     "out": (into(g.linear), lambda x, w, _: x @ w.T, [X, W, Y]),
-    "fused out": (into(partial(g.linear, activation="relu")), lambda x, w, _: (x @ w.T).relu(), [X, W, Y]),
+    "fused out": (
+        into(partial(g.linear, activation="relu")),
+        lambda x, w, _: (x @ w.T).relu(),
+        [X, W, Y],
+    ),
     "einsum out": (into(partial(g.einsum, "mk,nk->mn")), lambda x, w, _: x @ w.T, [X, W, Y]),
     "int8": (lambda x, w: g.linear(x.char(), w.char()), lambda x, w: (x @ w.T).int(), [X, W]),
     "epilogue": (
         lambda x, w, y: g.linear(x, w, activation=g.Epilogue("acc * s + y", s=x.shape[0], y=y)),
-        lambda x, w, y: x @ w.T * x.shape[0] + y, [X, W, Y]),
-    "preshuffled": (lambda x: g.linear(x.bfloat16(), SHUFFLED, out_dtype="float32"), lambda x: x @ VALUES.T, [X]),
-    "input_format": (lambda x: g.linear(x, WEIGHT, input_format="mxfp8"), lambda x: x @ VALUES.T, [X]),
+        lambda x, w, y: x @ w.T * x.shape[0] + y,
+        [X, W, Y],
+    ),
+    "preshuffled": (
+        lambda x: g.linear(x.bfloat16(), SHUFFLED, out_dtype="float32"),
+        lambda x: x @ VALUES.T,
+        [X],
+    ),
+    "input_format": (
+        lambda x: g.linear(x, WEIGHT, input_format="mxfp8"),
+        lambda x: x @ VALUES.T,
+        [X],
+    ),
     "out_format": (
-        lambda x: g.linear(x.bfloat16(), torch.eye(32).bfloat16(), out_format="mxfp8").dequantize(), torch.clone, [X]),
-    "quantize": (lambda x: g.quantize(x, "int4", block=(1, 32), rule="round_up").dequantize(), torch.clone, [X]),
+        lambda x: g.linear(x.bfloat16(), torch.eye(32).bfloat16(), out_format="mxfp8").dequantize(),
+        torch.clone,
+        [X],
+    ),
+    "quantize": (
+        lambda x: g.quantize(x, "int4", block=(1, 32), rule="round_up").dequantize(),
+        torch.clone,
+        [X],
+    ),
     "transpose": (lambda x: g.quantize(x, "mxfp4", transpose=True).dequantize(), torch.t, [X]),
     "block by size": (
-        lambda x: g.quantize(x, "int8", block=(x.shape[0], x.shape[1]), rule="round_up").dequantize(), torch.clone, [X]),
+        lambda x: g.quantize(
+            x, "int8", block=(x.shape[0], x.shape[1]), rule="round_up"
+        ).dequantize(),
+        torch.clone,
+        [X],
+    ),
     "given scales": (
-        lambda x: g.quantize(x / 3, "fp8_e4m3", block=(None, None), scale=SCALE).dequantize(), lambda x: fp8(x / 3), [X]),
+        lambda x: g.quantize(x / 3, "fp8_e4m3", block=(None, None), scale=SCALE).dequantize(),
+        lambda x: fp8(x / 3),
+        [X],
+    ),
     "Quantized": (
-        lambda x, w: g.linear(x, g.Quantized(w.char(), SCALE, format="int8", block=(None, None))), F.linear, [X, W]),
+        lambda x, w: g.linear(x, g.Quantized(w.char(), SCALE, format="int8", block=(None, None))),
+        F.linear,
+        [X, W],
+    ),
     "moe": (lambda x, *ws: g.moe(x, *ws, *routed(x)), layer, [X, (2, 32, 32), (2, 32, 16)]),
     "matmul_list": (
-        lambda x, w: torch.cat(g.matmul_list([(x, w.T), (w, w.T)])), lambda x, w: torch.cat([x, w]) @ w.T, [X, W]),
+        lambda x, w: torch.cat(g.matmul_list([(x, w.T), (w, w.T)])),
+        lambda x, w: torch.cat([x, w]) @ w.T,
+        [X, W],
+    ),
 }
-# fmt: on
 ALL = WITH_GRADIENTS | WITHOUT
 SIZES = [False, pytest.param(True, marks=pytest.mark.wide)]
 

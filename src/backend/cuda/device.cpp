@@ -96,9 +96,9 @@ class Gpu final : public Device {
     return Capture::of(stream).has_value();
   }
 
-  void after_graph(void* stream, std::function<void()> release) override {
+  void after_graph(void* stream, const std::function<void()>& release) override {
     context_.enter();
-    Capture::of(stream).value().after_graph(std::move(release));
+    Capture::of(stream).value().after_graph(release);
   }
 
   Memory allocate(std::size_t bytes) override {
