@@ -84,3 +84,24 @@ class Device {
   /// Calls `release` at the earliest once the graph that `stream` is capturing cannot run again.
   /// That may be on a thread of the driver's, which must not call the driver.
   virtual void after_graph(void* /*stream*/, const std::function<void()>& /*release*/) {}
+
+  // For tools and tests: these wait for the device.
+  virtual Memory allocate(std::size_t bytes) = 0;
+  /// Between any two of host and device memory.
+  virtual void copy(void* to, const void* from, std::size_t bytes) = 0;
+  virtual void fill(void* to, std::uint8_t byte, std::size_t bytes) = 0;
+  virtual void synchronize() = 0;
+};
+
+/// The calling thread's GPU, unless `emulate` is set, there is none, or `chip` names another chip:
+/// then the emulator of `chip` (h100 by default). With no `chip`, NVIDIA comes before AMD. A broken
+/// driver is an error. Devices are never destroyed.
+Device& open_device(std::string_view chip = {}, bool emulate = false);
+
+/// Calls `use` with a vendor's GPU number `ordinal`, which is the thread's current one meanwhile.
+void with_gpu(bool amd, int ordinal, const std::function<void(Device&)>& use);
+
+/// What is missing, if open_device(chip) is an emulator.
+std::string why_emulated(std::string_view chip = {});
+
+}  // namespace gemmloom
