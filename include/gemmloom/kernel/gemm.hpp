@@ -105,7 +105,8 @@ class Parts {
       const int along_row = (place_.n + 1 + lane - S.cluster_m) % S.cluster_n;
       const ClusterPlace to = lane < S.cluster_m ? ClusterPlace{lane, place_.n, place_.k}
                                                  : ClusterPlace{place_.m, along_row, place_.k};
-      if (lane < S.suppliers()) barrier.arrive_in(to.rank(S), site);
+      // Of what others write, lanes read only the codes that they decode.
+      if (lane < S.suppliers()) barrier.arrive_in<S.decodes(Side::a)>(to.rank(S), site);
     }
   }
 

@@ -7,13 +7,12 @@
 // acquire flush every cache, so these order shared memory alone. Before CUDA 12.8 there are no such
 // fences, and the workgroup's scope gives the same arrivals and waits in machine code.
 #if GEMMLOOM_PTX && __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1208
-#define GEMMLOOM_ARRIVE_IN_CLUSTER \
-  "fence.release.sync_restrict::shared::cta.cluster; mbarrier.arrive.relaxed.cluster"
-#define GEMMLOOM_CLUSTER_WAIT ".relaxed.cluster"
+#define GEMMLOOM_CLUSTER_SCOPE ".relaxed.cluster"
+#define GEMMLOOM_CLUSTER_RELEASE "fence.release.sync_restrict::shared::cta.cluster;"
 #define GEMMLOOM_CLUSTER_ACQUIRE "fence.acquire.sync_restrict::shared::cluster.cluster;"
 #else
-#define GEMMLOOM_ARRIVE_IN_CLUSTER "mbarrier.arrive"
-#define GEMMLOOM_CLUSTER_WAIT ""
+#define GEMMLOOM_CLUSTER_SCOPE ""
+#define GEMMLOOM_CLUSTER_RELEASE ""
 #define GEMMLOOM_CLUSTER_ACQUIRE ""
 #endif
 
@@ -40,6 +39,7 @@ class Mbarrier {
   void arrive(Site site = Site::here()) const {
     arrive_in(hooks::machine->place().cluster_rank, site);
   }
+  template <bool Releases = true>
   void arrive_in(int rank, Site site = Site::here()) const {
     hooks::machine->mbarrier_arrive(at_, rank, site);
   }
@@ -67,8 +67,11 @@ class Mbarrier {
     asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(at_.address) : "memory");
   }
   /// Arrives on this barrier's twin in the cluster's workgroup `rank`.
+  /// Only what lanes read or wrote needs releasing: wgmma's reads end with its wait.
+  template <bool Releases = true>
   GEMMLOOM_INLINE void arrive_in(int rank, Site = {}) const {
-    asm volatile(GEMMLOOM_ARRIVE_IN_CLUSTER
+    if constexpr (Releases) asm volatile(GEMMLOOM_CLUSTER_RELEASE "" : : : "memory");
+    asm volatile("mbarrier.arrive" GEMMLOOM_CLUSTER_SCOPE
                  ".shared::cluster.b64 _, [%0];" ::"r"(in_rank(at_, rank))
                  : "memory");
   }
@@ -90,7 +93,7 @@ class Mbarrier {
                "r"(parity)                                                                      \
                : "memory")
     if (in_cluster_) {
-      GEMMLOOM_WAIT(GEMMLOOM_CLUSTER_WAIT, GEMMLOOM_CLUSTER_ACQUIRE);
+      GEMMLOOM_WAIT(GEMMLOOM_CLUSTER_SCOPE, GEMMLOOM_CLUSTER_ACQUIRE);
     } else {
       GEMMLOOM_WAIT("", "");
     }
