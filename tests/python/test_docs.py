@@ -129,7 +129,7 @@ def commands():
 
 @pytest.mark.wide
 @needs_build
-@pytest.mark.parametrize("command", commands())
+@pytest.mark.parametrize("command", list(commands()))
 def test_command(command, tmp_path):
     """Without a GPU, the only good reason to stop is that the work needs one."""
     for folder in ("bench", "examples", "include"):

@@ -160,6 +160,8 @@ def test_a_model_precompiled_with_no_gpu_compiles_nothing(tmp_path):
         sheet,
         "-m",
         "1..1024",
+        "--chip",
+        gemmloom.explain(1, 1, 1)["chip"],
         cache="second",
         CUDA_VISIBLE_DEVICES="",
     )
