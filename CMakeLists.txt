@@ -45,7 +45,7 @@ add_custom_command(
   COMMENT "Embedding the kernel headers"
   VERBATIM)
 
-gemmloom_units(core_units src EXCEPT "^src/cli/")
+gemmloom_units(core_units src)
 add_library(gemmloom_core STATIC ${core_units} ${kernel_headers_cpp})
 target_include_directories(gemmloom_core PUBLIC include src)
 target_include_directories(gemmloom_core SYSTEM PUBLIC ${GEMMLOOM_BOOST_INCLUDE}
@@ -65,14 +65,15 @@ set_target_properties(gemmloom_shared PROPERTIES OUTPUT_NAME gemmloom EXPORT_NAM
                       LINK_DEPENDS ${PROJECT_SOURCE_DIR}/cmake/exports.map)
 add_library(gemmloom::gemmloom ALIAS gemmloom_shared)
 
-gemmloom_units(cli_units src/cli EXCEPT "/main.cpp$")
-add_library(gemmloom_cli STATIC ${cli_units})
-target_include_directories(gemmloom_cli SYSTEM PUBLIC ${GEMMLOOM_CLI11_INCLUDE})
-target_link_libraries(gemmloom_cli PUBLIC gemmloom_core)
+gemmloom_units(tool_units tools EXCEPT "/main.cpp$")
+add_library(gemmloom_tools STATIC ${tool_units})
+target_include_directories(gemmloom_tools PUBLIC tools)
+target_include_directories(gemmloom_tools SYSTEM PUBLIC ${GEMMLOOM_CLI11_INCLUDE})
+target_link_libraries(gemmloom_tools PUBLIC gemmloom_core)
 include(cmake/verification_text.cmake)
 
-add_executable(gemmloom_command src/cli/main.cpp)
-target_link_libraries(gemmloom_command PRIVATE gemmloom_cli)
+add_executable(gemmloom_command tools/cli/main.cpp)
+target_link_libraries(gemmloom_command PRIVATE gemmloom_tools)
 set_target_properties(gemmloom_command PROPERTIES OUTPUT_NAME gemmloom)
 
 if(GEMMLOOM_PYTHON)

@@ -4,12 +4,12 @@ JOBS ?= $(shell nproc)
 CMAKE_FLAGS ?=
 export PYTHON ?= python3
 
-FOLDERS = $(wildcard include src python tests bench examples)
+FOLDERS = $(wildcard include src tools python tests bench examples)
 CXX_FILES = $(shell find $(FOLDERS) -name '*.cpp' -o -name '*.hpp' -o -name '*.[ch]')
 TYPED_PYTHON = python/gemmloom $(shell find bench examples scripts -name '*.py')
 # clang-tidy would not meet these through the build: the headers are compiled at run time.
 UNBUILT = $(filter include/gemmloom/kernel/%.hpp bench/%.hpp examples/%.hpp,$(CXX_FILES)) \
-  $(wildcard src/*/no_cuda/*.cpp)
+  $(wildcard src/*/no_cuda/*.cpp tools/*/no_cuda/*.cpp)
 CONFIGURE = cmake -S . -B $(BUILD) -G Ninja $(CMAKE_FLAGS)
 # Tests read machine code with nvdisasm, which not every toolkit has.
 CTEST = PATH="$$PATH:$$(echo $(abspath $(BUILD))/python-tests/lib/*/site-packages/nvidia/cu13/bin)" \

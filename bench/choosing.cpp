@@ -7,15 +7,15 @@
 #include <chrono>
 #include <set>
 
-#include "cli/sheet.hpp"
-#include "cli/timing.hpp"
+#include "measure/timing.hpp"
 #include "select/selector.hpp"
 #include "select/weight.hpp"
+#include "verify/sheet.hpp"
 
 namespace gemmloom {
 namespace {
 
-double time_choice(const cli::Workload& gemm, const Chip& chip) {
+double time_choice(const tools::Workload& gemm, const Chip& chip) {
   const auto start = std::chrono::steady_clock::now();
   choose_config(gemm.problem, chip, "", gemm.limits);
   const auto stop = std::chrono::steady_clock::now();
@@ -24,7 +24,7 @@ double time_choice(const cli::Workload& gemm, const Chip& chip) {
 
 void summarise(const char* what, const std::vector<double>& times) {
   if (times.empty()) return;
-  fmt::print("{}: typically {:.1f} us, most {:.1f} us\n", what, cli::time_of(times).microseconds,
+  fmt::print("{}: typically {:.1f} us, most {:.1f} us\n", what, tools::time_of(times).microseconds,
              std::ranges::max(times));
 }
 
@@ -33,14 +33,14 @@ void time_sheet(const char* file, const Chip& chip) {
   std::vector<double> plannings, repeats;
   std::set<Weight> weights;
   fmt::print("{:>10} {:>10}\n", "first, us", "later, us");
-  for (const cli::SheetRow& row : cli::read_sheet(file).rows) {
-    for (const cli::Workload& gemm : row.gemms(chip, "")) {
+  for (const tools::SheetRow& row : tools::read_sheet(file).rows) {
+    for (const tools::Workload& gemm : row.gemms(chip, "")) {
       const double first = time_choice(gemm, chip);
       const std::optional<Weight> weight = Weight::of(gemm.problem, gemm.limits.batch_invariant);
       if (weight && weights.insert(*weight).second) plannings.push_back(first);
       std::vector<double> times(9);
       for (double& time : times) time = time_choice(gemm, chip);
-      repeats.push_back(cli::time_of(times).microseconds);
+      repeats.push_back(tools::time_of(times).microseconds);
       fmt::print("{:10.1f} {:10.1f}  {}\n", first, repeats.back(), row.summary());
     }
   }

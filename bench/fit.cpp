@@ -10,11 +10,11 @@
 #include <map>
 #include <regex>
 
-#include "cli/fields.hpp"
-#include "cli/text.hpp"
 #include "select/cost.hpp"
 #include "select/selector.hpp"
 #include "support/files.hpp"
+#include "workload/fields.hpp"
+#include "workload/text.hpp"
 
 namespace {
 
@@ -61,20 +61,21 @@ void read_contests(const std::string& path, std::map<std::string, Contest>& cont
   const std::vector<std::string> columns = cells_of();
   while (std::getline(file, line)) {
     const std::vector<std::string> cells = cells_of();
-    cli::Fields row;
+    tools::Fields row;
     for (std::size_t i = 0; i < columns.size(); ++i) {
       if (!cells.at(i).empty()) row[columns[i]] = cells[i];
     }
     if (row["config"] == "cublas" || row["config"] == "rocblas") continue;
-    const Problem problem = cli::parse_workload(row).problem;
+    const Problem problem = tools::parse_workload(row).problem;
     const Chip chip = find_chip(row["chip"]);
-    const std::string key = fmt::format("{} {} {} {} {}", row["chip"], cli::summary_of(problem),
+    const std::string key = fmt::format("{} {} {} {} {}", row["chip"], tools::summary_of(problem),
                                         row["layout"], row["turn_ms"], path);
     const Config config = choose_config(problem, chip, row["config"]);
     contests
-        .try_emplace(key, Contest{problem, chip, cli::parse_number(row["turn_ms"], "turn_ms"), {}})
+        .try_emplace(key,
+                     Contest{problem, chip, tools::parse_number(row["turn_ms"], "turn_ms"), {}})
         .first->second.samples.push_back(
-            {config, {problem, chip, config}, cli::parse_number(row["us"], "us")});
+            {config, {problem, chip, config}, tools::parse_number(row["us"], "us")});
   }
 }
 

@@ -3,12 +3,12 @@
 //   build/bench/report RESULTS.csv PLOT.svg
 #include <fmt/core.h>
 
-#include "cli/comparison.hpp"
 #include "cli/plot.hpp"
-#include "cli/table.hpp"
+#include "measure/comparison.hpp"
+#include "measure/table.hpp"
 #include "support/files.hpp"
 
-namespace gemmloom::cli {
+namespace gemmloom::tools {
 namespace {
 
 void write_report(const std::string& file, const std::string& plot_name) {
@@ -39,11 +39,11 @@ void write_report(const std::string& file, const std::string& plot_name) {
 }
 
 }  // namespace
-}  // namespace gemmloom::cli
+}  // namespace gemmloom::tools
 
 int main(int argc, char** argv) try {
   if (argc != 3) throw gemmloom::Error("usage: report RESULTS.csv PLOT.svg");
-  gemmloom::cli::write_report(argv[1], argv[2]);
+  gemmloom::tools::write_report(argv[1], argv[2]);
   return 0;
 } catch (const std::exception& error) {
   std::fprintf(stderr, "%s\n", error.what());

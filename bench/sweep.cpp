@@ -12,14 +12,14 @@
 #include <set>
 #include <thread>
 
-#include "cli/blas.hpp"
-#include "cli/field_values.hpp"
-#include "cli/sheet.hpp"
-#include "cli/text.hpp"
-#include "cli/timing.hpp"
-#include "cli/verify/verify.hpp"
 #include "jit/compile.hpp"
+#include "measure/blas.hpp"
+#include "measure/timing.hpp"
 #include "select/selector.hpp"
+#include "verify/sheet.hpp"
+#include "verify/verify.hpp"
+#include "workload/field_values.hpp"
+#include "workload/text.hpp"
 
 namespace {
 
@@ -74,7 +74,7 @@ std::vector<Config> varied_candidates(const Problem& problem, const Chip& chip,
 /// `config` with some keys given other values.
 std::string overridden(const Config& config, const std::string& changes) {
   std::string request = changes;
-  for (const std::string& setting : cli::split_list(to_string(config))) {
+  for (const std::string& setting : tools::split_list(to_string(config))) {
     if (("," + changes).find("," + setting.substr(0, setting.find('=') + 1)) == std::string::npos) {
       request += "," + setting;
     }
@@ -89,10 +89,10 @@ class Sweep {
     fmt::print(file_, "chip,m,n,k,{},turn_ms,us,config\n", fmt::join(kept_columns, ","));
   }
 
-  void measure(const cli::SheetRow& row, const std::vector<Config>& configs) {
+  void measure(const tools::SheetRow& row, const std::vector<Config>& configs) {
     const Problem& problem = row.workload.problem;
-    const cli::Fixture fixture(device_, row.workload, cli::sets_for(problem, device_.chip()));
-    cli::prepare(fixture, cli::Pass::random);
+    const tools::Fixture fixture(device_, row.workload, tools::sets_for(problem, device_.chip()));
+    tools::prepare(fixture, tools::Pass::random);
     fixture.replicate();
 
     const std::vector<double> rough =
@@ -122,7 +122,7 @@ class Sweep {
             : time(row, fixture, finals, {settings_.long_ms, settings_.long_rounds}, true);
     const auto fastest = std::min_element(fine.begin(), fine.end() - 1);
     shares_.push_back(*fastest / fine[0]);
-    fmt::print("{:>22} choice {:.3f} best {:.3f} {}\n", cli::summary_of(problem),
+    fmt::print("{:>22} choice {:.3f} best {:.3f} {}\n", tools::summary_of(problem),
                fine.back() / fine[0], fine.back() / *fastest,
                to_string(finals[fastest - fine.begin()]));
     std::fflush(stdout);
@@ -138,8 +138,8 @@ class Sweep {
   }
 
  private:
-  std::vector<double> time(const cli::SheetRow& row, const cli::Fixture& fixture,
-                           const std::vector<Config>& configs, const cli::Schedule& schedule,
+  std::vector<double> time(const tools::SheetRow& row, const tools::Fixture& fixture,
+                           const std::vector<Config>& configs, const tools::Schedule& schedule,
                            bool with_blas) {
     const Problem& problem = row.workload.problem;
     std::vector<std::optional<LaunchPlan>> plans(configs.size());
@@ -147,32 +147,33 @@ class Sweep {
                       [&](std::size_t i) { plans[i].emplace(device_, problem, configs[i]); });
     std::size_t bytes = 0;
     for (const auto& plan : plans) bytes = std::max(bytes, plan->workspace_bytes());
-    const Memory workspace = cli::allocate_poisoned(device_, bytes);
+    const Memory workspace = tools::allocate_poisoned(device_, bytes);
 
-    std::vector<cli::Side> sides;
+    std::vector<tools::Side> sides;
     sides.reserve(plans.size() + 1);
-    for (const auto& plan : plans) sides.push_back(cli::side_of(*plan, fixture, workspace.get()));
-    std::optional<cli::Fixture> stand_in;
+    for (const auto& plan : plans) sides.push_back(tools::side_of(*plan, fixture, workspace.get()));
+    std::optional<tools::Fixture> stand_in;
     if (with_blas) {
-      if (cli::is_quantised(problem) || problem.gate != Gate::none || is_code(problem.output)) {
-        stand_in.emplace(device_, cli::in_bf16(problem), fixture.sets());
-        cli::prepare(*stand_in, cli::Pass::random);
+      if (tools::is_quantised(problem) || problem.gate != Gate::none || is_code(problem.output)) {
+        stand_in.emplace(device_, tools::in_bf16(problem), fixture.sets());
+        tools::prepare(*stand_in, tools::Pass::random);
         stand_in->replicate();
       }
-      const cli::Fixture& its = stand_in ? *stand_in : fixture;
-      sides.emplace_back([&its, call = cli::blas_for(device_.chip()).calls(its, 1).front()](
+      const tools::Fixture& its = stand_in ? *stand_in : fixture;
+      sides.emplace_back([&its, call = tools::blas_for(device_.chip()).calls(its, 1).front()](
                              int set, void* stream) { call(its.operands(set), stream); });
     }
     std::vector<double> times;
-    for (const cli::Time& time : cli::time_sides(fixture, sides, schedule)) {
+    for (const tools::Time& time : tools::time_sides(fixture, sides, schedule)) {
       times.push_back(time.microseconds);
     }
     std::string product;
-    for (const char* column : kept_columns) product += cli::word(row.fields, column, "") + ',';
+    for (const char* column : kept_columns) product += tools::word(row.fields, column, "") + ',';
     for (std::size_t i = 0; i < times.size(); ++i) {
-      fmt::print(file_, "{},{},{},{},{}{},{:.3f},\"{}\"\n", device_.chip().name, problem.m,
-                 problem.n, problem.k, product, schedule.turn_ms, times[i],
-                 i < configs.size() ? to_string(configs[i]) : cli::blas_for(device_.chip()).label);
+      fmt::print(
+          file_, "{},{},{},{},{}{},{:.3f},\"{}\"\n", device_.chip().name, problem.m, problem.n,
+          problem.k, product, schedule.turn_ms, times[i],
+          i < configs.size() ? to_string(configs[i]) : tools::blas_for(device_.chip()).label);
     }
     return times;
   }
@@ -185,12 +186,12 @@ class Sweep {
 
 void sweep(const Settings& settings) {
   const Chip& chip = open_device().chip();
-  const std::vector<cli::SheetRow> rows = cli::read_sheet(settings.sheet).rows;
+  const std::vector<tools::SheetRow> rows = tools::read_sheet(settings.sheet).rows;
   std::vector<std::vector<Config>> configs;
   std::vector<KernelSource> sources;
   std::vector<std::size_t> sources_until;
   std::set<std::string> texts;
-  for (const cli::SheetRow& row : rows) {
+  for (const tools::SheetRow& row : rows) {
     configs.push_back(varied_candidates(row.workload.problem, chip, settings));
     for (const Config& config : configs.back()) {
       KernelSource source = gemm_source(config.spec);

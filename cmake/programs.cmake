@@ -16,7 +16,7 @@ function(gemmloom_programs folder library)
   endforeach()
 endfunction()
 
-gemmloom_programs(bench gemmloom_cli)
+gemmloom_programs(bench gemmloom_tools)
 gemmloom_programs(examples gemmloom::gemmloom)
 
 find_package(GTest REQUIRED)
@@ -47,7 +47,7 @@ foreach(folder IN LISTS test_folders)
     PRIVATE GEMMLOOM_SOURCE_DIR="${PROJECT_SOURCE_DIR}"
             GEMMLOOM_COMMAND="${PROJECT_BINARY_DIR}/gemmloom"
             GEMMLOOM_BINARY_DIR="${PROJECT_BINARY_DIR}")
-  target_link_libraries(${area}_tests PRIVATE gemmloom_cli GTest::gmock GTest::gtest_main)
+  target_link_libraries(${area}_tests PRIVATE gemmloom_tools GTest::gmock GTest::gtest_main)
   gtest_discover_tests(
     ${area}_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES TEST_FILTER -GpuAlone.*
     PROPERTIES TIMEOUT 1200 ENVIRONMENT GEMMLOOM_CACHE_DIR=${PROJECT_BINARY_DIR}/kernel-cache)
@@ -61,7 +61,7 @@ set_tests_properties(GpuAlone PROPERTIES RUN_SERIAL ON ENVIRONMENT
 gemmloom_units(units tests/doubles)
 add_library(hip_double SHARED ${units})
 target_include_directories(hip_double PRIVATE tests)
-target_link_libraries(hip_double PRIVATE gemmloom_cli)
+target_link_libraries(hip_double PRIVATE gemmloom_tools)
 set_target_properties(hip_double PROPERTIES OUTPUT_NAME amdhip64 SOVERSION 7
                                             LIBRARY_OUTPUT_DIRECTORY doubles)
 add_custom_command(TARGET hip_double POST_BUILD WORKING_DIRECTORY doubles
@@ -70,12 +70,12 @@ target_link_libraries(hip_tests PRIVATE hip_double)
 
 # Only scripts/fuzz.sh builds it.
 add_executable(fuzz_parsers EXCLUDE_FROM_ALL tests/fuzz/parsers.cpp)
-target_link_libraries(fuzz_parsers PRIVATE gemmloom_cli -fsanitize=fuzzer)
+target_link_libraries(fuzz_parsers PRIVATE gemmloom_tools -fsanitize=fuzzer)
 
 add_dependencies(backend_tests gemmloom_command)
 add_dependencies(cli_tests bench_report)
-add_dependencies(library_tests gemmloom_shared gemmloom_command)
-target_compile_definitions(library_tests PRIVATE GEMMLOOM_CMAKE="${CMAKE_COMMAND}")
+add_dependencies(api_tests gemmloom_shared gemmloom_command)
+target_compile_definitions(api_tests PRIVATE GEMMLOOM_CMAKE="${CMAKE_COMMAND}")
 
 # The examples, run as their comments say.
 add_test(NAME Examples.Matmul COMMAND examples_matmul)

@@ -32,7 +32,11 @@ def built_units(build: Path) -> list[Unit]:
 
 
 def other_units(files: list[str]) -> list[Unit]:
-    flags = ["-std=c++20", f"-I{ROOT}/include", f"-I{ROOT}/src", "-Wno-pragma-once-outside-header"]
+    flags = [
+        "-std=c++20",
+        *[f"-I{ROOT}/{top}" for top in ("include", "src", "tools")],
+        "-Wno-pragma-once-outside-header",
+    ]
     return [([ROOT / file], flags) for file in files]
 
 

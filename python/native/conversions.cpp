@@ -1,13 +1,13 @@
 #include "conversions.hpp"
 
-#include "plan/conversions.hpp"
+#include "operations/conversions.hpp"
 
 #include <fmt/core.h>
 
 #include "batches.hpp"
 #include "coding.hpp"
+#include "operations/preshuffle.hpp"
 #include "options.hpp"
-#include "plan/preshuffle.hpp"
 #include "problem/problem.hpp"
 
 namespace gemmloom::python {

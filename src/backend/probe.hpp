@@ -4,7 +4,7 @@
 #include <fmt/core.h>
 
 #include "jit/source.hpp"
-#include "select/chip.hpp"
+#include "problem/chip.hpp"
 
 namespace gemmloom {
 

@@ -7,7 +7,7 @@
 
 #include "gemmloom/kernel/core/handles.hpp"
 #include "jit/source.hpp"
-#include "select/chip.hpp"
+#include "problem/chip.hpp"
 
 namespace gemmloom::jit {
 

@@ -8,10 +8,10 @@
 
 #include "gemmloom/kernel/core/routing.hpp"
 #include "operations/operations.hpp"
+#include "operations/preshuffle.hpp"
 #include "operations/sequence.hpp"
 #include "operations/unused_options.hpp"
 #include "plan/kernel_for.hpp"
-#include "plan/preshuffle.hpp"
 #include "plan/quantize_plan.hpp"
 #include "plan/sources.hpp"
 #include "problem/views.hpp"

@@ -157,7 +157,7 @@ KernelSource pipelined_source(std::string_view header, std::string_view kernel,
   return make_source(fmt::format("gemmloom_{}_{}_{}x{}x{}", header, users ? "user" : pipeline.name,
                                  spec.tile_m, spec.tile_n, spec.tile_k),
                      spec.target,
-                     include(header) +
+                     include(spec.listed ? "helpers/list" : "gemm") +
                          (users ? "#include \"user_pipeline.hpp\"\n"
                                 : include(fmt::format("pipeline/{}", pipeline.name))) +
                          expression_text(spec, problem),
@@ -178,13 +178,13 @@ KernelSource list_source(const detail::Spec& spec) {
 
 KernelSource route_source(detail::Target target, DType id, bool contiguous, int threads) {
   return make_source(
-      "gemmloom_route", target, include("route"),
+      "gemmloom_route", target, include("helpers/route"),
       fmt::format("Route<Unsigned<{}>, {}, {}>", element_bytes(id), contiguous, threads), {});
 }
 
 KernelSource combine_source(detail::Target target, DType value, DType weight, int in_flight) {
   return make_source(
-      "gemmloom_combine", target, include("combine"),
+      "gemmloom_combine", target, include("helpers/combine"),
       fmt::format("Combine<Type({}), Type({}), {}>", static_cast<int>(kernel_type(value)),
                   static_cast<int>(kernel_type(weight)), in_flight),
       {});
@@ -192,13 +192,14 @@ KernelSource combine_source(detail::Target target, DType value, DType weight, in
 
 KernelSource pack_source(const detail::Spec& spec, const detail::Coding& from,
                          const KernelTree& tree) {
-  return make_source("gemmloom_pack", spec.target, include("pack"),
+  return make_source("gemmloom_pack", spec.target, include("helpers/pack"),
                      fmt::format("Pack<{}, {}>", initializer_of(spec), initializer_of(from)),
                      {tree.kernel_dir, {}});
 }
 
 KernelSource sum_source(const detail::Spec& spec, const Problem& problem, const KernelTree& tree) {
-  return make_source("gemmloom_sum", spec.target, include("sum") + expression_text(spec, problem),
+  return make_source("gemmloom_sum", spec.target,
+                     include("helpers/sum") + expression_text(spec, problem),
                      fmt::format("SumParts<{}>", initializer_of(spec)), {tree.kernel_dir, {}});
 }
 
@@ -206,14 +207,14 @@ KernelSource quantize_source(detail::Target target, const detail::QuantizeSpec& 
                              const KernelTree& tree) {
   const std::string name = spec.measures ? "measure" : "quantize";
   return make_source(
-      "gemmloom_" + name, target, include(name),
+      "gemmloom_" + name, target, include("helpers/" + name),
       fmt::format("{}<{}>", spec.measures ? "Measure" : "Quantize", initializer_of(spec)),
       {tree.kernel_dir, {}});
 }
 
 KernelSource permute_source(detail::Target target, const detail::PermuteSpec& spec) {
   return make_source(
-      "gemmloom_permute", target, include("permute"),
+      "gemmloom_permute", target, include("helpers/permute"),
       fmt::format("Permute<PermuteSpec{{{}, {}, PermuteReads({})}}>", spec.element_bytes,
                   spec.writes_vectors, static_cast<int>(spec.reads)),
       {});
@@ -221,7 +222,7 @@ KernelSource permute_source(detail::Target target, const detail::PermuteSpec& sp
 
 KernelSource dequantize_source(detail::Target target, const detail::Coding& from, detail::Type to) {
   return make_source(
-      "gemmloom_dequantize", target, include("dequantize"),
+      "gemmloom_dequantize", target, include("helpers/dequantize"),
       fmt::format("Dequantize<{}, Type({})>", initializer_of(from), static_cast<int>(to)), {});
 }
 

@@ -1,9 +1,8 @@
-#include "problem/fusion.hpp"
+#include "problem/views.hpp"
 
 #include <fmt/core.h>
 
 #include "problem/expression.hpp"
-#include "problem/views.hpp"
 
 namespace gemmloom {
 namespace {

@@ -1,4 +1,4 @@
-#include "problem/groups.hpp"
+#include "problem/views.hpp"
 
 #include <fmt/core.h>
 

@@ -2,8 +2,6 @@
 
 #include <fmt/core.h>
 
-#include "problem/fusion.hpp"
-#include "problem/groups.hpp"
 #include "problem/views.hpp"
 
 namespace gemmloom {

@@ -4,8 +4,8 @@
 #include <cstdint>
 #include <string_view>
 
+#include "problem/chip.hpp"
 #include "problem/problem.hpp"
-#include "select/chip.hpp"
 
 namespace gemmloom {
 

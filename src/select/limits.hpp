@@ -1,8 +1,8 @@
 // What a caller demands of any configuration, whichever is chosen.
 #pragma once
 
+#include "problem/chip.hpp"
 #include "problem/problem.hpp"
-#include "select/chip.hpp"
 #include "select/request.hpp"
 
 namespace gemmloom {

@@ -8,7 +8,6 @@
 
 #include "select/candidates.hpp"
 #include "select/cost.hpp"
-#include "select/search.hpp"
 #include "select/weight.hpp"
 #include "support/memo.hpp"
 

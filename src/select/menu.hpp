@@ -3,6 +3,7 @@
 
 #include <vector>
 
+#include <optional>
 #include "select/limits.hpp"
 
 namespace gemmloom {
@@ -14,5 +15,10 @@ constexpr int most_kernels = 16;
 /// `specialized` cannot run it. A process plans each menu once, and all plan the same.
 std::vector<Candidate> menu_candidates(const Problem& problem, const Chip& chip,
                                        const Limits& limits);
+
+/// The configuration of `specialized` that would rank first, or none if that pipeline cannot run,
+/// or there is nothing to compute.
+std::optional<Config> search_specialized(const Problem& problem, const Chip& chip,
+                                         const Limits& limits);
 
 }  // namespace gemmloom

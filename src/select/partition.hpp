@@ -3,8 +3,8 @@
 
 #include <cstdint>
 
+#include "problem/chip.hpp"
 #include "problem/problem.hpp"
-#include "select/chip.hpp"
 #include "select/coding.hpp"
 #include "select/config.hpp"
 #include "select/epilogue.hpp"

@@ -1,4 +1,4 @@
-#include "select/search.hpp"
+#include "select/menu.hpp"
 
 #include <algorithm>
 #include <limits>

@@ -9,7 +9,6 @@
 #include "select/cost.hpp"
 #include "select/menu.hpp"
 #include "select/pipelines.hpp"
-#include "select/search.hpp"
 
 namespace gemmloom {
 namespace {

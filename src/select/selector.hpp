@@ -5,8 +5,8 @@
 #include <string_view>
 #include <vector>
 
+#include "problem/chip.hpp"
 #include "problem/problem.hpp"
-#include "select/chip.hpp"
 #include "select/config.hpp"
 #include "select/limits.hpp"
 #include "select/tuning.hpp"

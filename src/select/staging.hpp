@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "select/chip.hpp"
+#include "problem/chip.hpp"
 
 namespace gemmloom {
 

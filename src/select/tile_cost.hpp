@@ -3,8 +3,8 @@
 
 #include <array>
 
+#include "problem/chip.hpp"
 #include "problem/problem.hpp"
-#include "select/chip.hpp"
 #include "select/cost_constants.hpp"
 
 namespace gemmloom {

@@ -3,8 +3,8 @@
 
 #include <functional>
 
+#include "problem/chip.hpp"
 #include "problem/problem.hpp"
-#include "select/chip.hpp"
 #include "select/request.hpp"
 
 namespace gemmloom {

@@ -9,10 +9,10 @@
 #include <vector>
 
 #include "check/barriers.hpp"
-#include "cli/fields.hpp"
 #include "jit/compile.hpp"
 #include "select/selector.hpp"
 #include "support/sample.hpp"
+#include "workload/fields.hpp"
 
 namespace gemmloom::check {
 
@@ -28,14 +28,14 @@ inline constexpr std::array portable_schedules{"memory,stages=1,scheduler=intraw
 
 struct Case {
   std::string request;
-  cli::Fields fields{};
+  tools::Fields fields{};
   std::string chip = "h100";
 };
 
 inline Subject subject_of(Case wanted) {
   for (const char* extent : {"m", "n", "k"}) wanted.fields.emplace(extent, "512");
   const Chip chip = find_chip(wanted.chip);
-  const Problem problem = cli::parse_workload(wanted.fields).problem;
+  const Problem problem = tools::parse_workload(wanted.fields).problem;
   return {chip, problem, choose_config(problem, chip, wanted.request)};
 }
 

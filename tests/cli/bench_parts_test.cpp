@@ -4,12 +4,12 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
-#include "cli/blas_product.hpp"
 #include "cli/describe.hpp"
-#include "cli/summary.hpp"
+#include "measure/blas.hpp"
+#include "measure/summary.hpp"
 #include "support/files.hpp"
 
-namespace gemmloom::cli {
+namespace gemmloom::tools {
 namespace {
 
 using testing::ElementsAre;
@@ -231,4 +231,4 @@ TEST(Results, ReadBackAsASheetWithTextAsText) {
 }
 
 }  // namespace
-}  // namespace gemmloom::cli
+}  // namespace gemmloom::tools

@@ -4,9 +4,9 @@
 #include <sstream>
 #include <string>
 
-#include "cli/fields.hpp"
+#include "workload/fields.hpp"
 
-namespace gemmloom::cli {
+namespace gemmloom::tools {
 
 /// "m=2 n=3 k=4 dtype=f16".
 inline Fields fields_of(const std::string& line) {
@@ -20,4 +20,4 @@ inline Fields fields_of(const std::string& line) {
 
 inline Workload workload_of(const std::string& line) { return parse_workload(fields_of(line)); }
 
-}  // namespace gemmloom::cli
+}  // namespace gemmloom::tools

@@ -3,12 +3,12 @@
 
 #include "cli/command_line.hpp"
 #include "cli/describe.hpp"
-#include "cli/heights.hpp"
-#include "cli/sheet.hpp"
 #include "plan/record.hpp"
 #include "support/environment.hpp"
+#include "verify/sheet.hpp"
+#include "workload/heights.hpp"
 
-namespace gemmloom::cli {
+namespace gemmloom::tools {
 namespace {
 
 using testing::HasSubstr;
@@ -117,4 +117,4 @@ TEST_F(FormatFields, CheckShrinksScalesAndPairsOfCodes) {
 }
 
 }  // namespace
-}  // namespace gemmloom::cli
+}  // namespace gemmloom::tools

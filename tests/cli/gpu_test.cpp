@@ -1,16 +1,16 @@
 // The parts of the command line that need a GPU or its compiler.
 #include <gtest/gtest.h>
 
-#include "cli/blas.hpp"
 #include "cli/describe.hpp"
-#include "cli/timing.hpp"
-#include "cli/verify/verify.hpp"
-#include "cli/verify/workbench.hpp"
 #include "jit/compile.hpp"
 #include "jit/elf.hpp"
+#include "measure/blas.hpp"
+#include "measure/timing.hpp"
 #include "support/amd_tools.hpp"
+#include "verify/verify.hpp"
+#include "verify/workbench.hpp"
 
-namespace gemmloom::cli {
+namespace gemmloom::tools {
 namespace {
 
 /// One for each kernel that compares.
@@ -81,4 +81,4 @@ TEST_F(VendorsLibrary, IsTimedOnEverySet) {
 }
 
 }  // namespace
-}  // namespace gemmloom::cli
+}  // namespace gemmloom::tools

@@ -7,15 +7,15 @@
 
 #include "cli/command_line.hpp"
 #include "cli/describe.hpp"
-#include "cli/heights.hpp"
-#include "cli/sheet.hpp"
 #include "jit/compile.hpp"
 #include "plan/plan_table.hpp"
 #include "plan/record.hpp"
 #include "select/selector.hpp"
 #include "support/environment.hpp"
+#include "verify/sheet.hpp"
+#include "workload/heights.hpp"
 
-namespace gemmloom::cli {
+namespace gemmloom::tools {
 namespace {
 
 using testing::HasSubstr;
@@ -206,4 +206,4 @@ TEST_F(Precompile, BadInputGetsOneMessage) {
 }
 
 }  // namespace
-}  // namespace gemmloom::cli
+}  // namespace gemmloom::tools

@@ -13,7 +13,7 @@
 
 #pragma GCC visibility push(default)
 extern "C" {
-#include "cli/hip/rocblas_api.hpp"
+#include "measure/hip/rocblas_api.hpp"
 
 /// How often this process has called `function`.
 int hip_double_calls(const char* function);

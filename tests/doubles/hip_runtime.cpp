@@ -12,12 +12,12 @@
 #include <utility>
 
 #include "backend/emulator/kernel.hpp"
-#include "cli/verify/tiles.hpp"
-#include "cli/verify/workbench.hpp"
 #include "doubles/double.hpp"
 #include "jit/cache.hpp"
 #include "jit/elf.hpp"
 #include "support/files.hpp"
+#include "verify/tiles.hpp"
+#include "verify/workbench.hpp"
 
 namespace gemmloom::hip {
 
@@ -130,11 +130,11 @@ hipError_t release(void* memory) {
 
 /// The CPU's workbench stands in for the GPU's kernels, as their first block.
 void verify(const std::string& kernel, unsigned blocks, void** arguments) {
-  using namespace cli::plain;
+  using namespace tools::plain;
   Tally* tallies = *static_cast<Tally**>(arguments[1]);
   REQUIRE(allocation_of(tallies, blocks * sizeof(Tally)) != nullptr);
   std::fill_n(tallies, blocks, Tally{});
-  const auto workbench = cli::cpu_workbench();
+  const auto workbench = tools::cpu_workbench();
   if (kernel == "verify_fill") return workbench->fill(*static_cast<Filling*>(arguments[0]));
   *tallies = kernel == "verify_scan" ? workbench->scan(*static_cast<Scan*>(arguments[0]))
                                      : workbench->compare(*static_cast<Comparison*>(arguments[0]));
@@ -231,7 +231,7 @@ hipError_t hipModuleLaunchKernel(hipFunction_t function, unsigned grid_x, unsign
   REQUIRE(function->module.gpu == current_gpu && arguments != nullptr && extra == nullptr);
   REQUIRE(grid_x > 0 && grid_y == 1 && grid_z == 1 && block_y == 1 && block_z == 1);
   if (function->name.starts_with("verify_")) {
-    REQUIRE(block_x == cli::plain::block_threads && shared_bytes == 0);
+    REQUIRE(block_x == tools::plain::block_threads && shared_bytes == 0);
     verify(function->name, grid_x, arguments);
     return hipSuccess;
   }

@@ -1,7 +1,7 @@
 #include <map>
 
-#include "cli/verify/elements.hpp"
 #include "doubles/double.hpp"
+#include "verify/elements.hpp"
 
 namespace gemmloom::hip {
 
@@ -12,8 +12,8 @@ struct RocblasHandle {
 
 namespace {
 
-using cli::plain::Format;
-using cli::plain::Matrix;
+using tools::plain::Format;
+using tools::plain::Matrix;
 using BlasStatus = rocblas_status;
 
 /// Column-major, as BLAS defines it. `rows` and `columns` count after any transpose.

@@ -3,19 +3,21 @@
 #include <cstdlib>
 #include <map>
 
-#include "cli/sheet.hpp"
 #include "operations/operations.hpp"
 #include "problem/expression.hpp"
 #include "select/selector.hpp"
+#include "verify/sheet.hpp"
 
 namespace gemmloom {
 namespace {
 
-void sheet(const std::string& text) { cli::parse_sheet(text, "sheet", {}, cli::Ranges::allowed); }
+void sheet(const std::string& text) {
+  tools::parse_sheet(text, "sheet", {}, tools::Ranges::allowed);
+}
 
 void configuration(const std::string& text) {
   static const Problem problem =
-      cli::parse_sheet("m,n,k\n200,136,520", "").rows[0].workload.problem;
+      tools::parse_sheet("m,n,k\n200,136,520", "").rows[0].workload.problem;
   choose_config(problem, find_chip(text.size() % 2 == 0 ? "h100" : "mi300x"), text);
 }
 

@@ -2,8 +2,8 @@
 #include <nlohmann/json.hpp>
 
 #include "cli/describe.hpp"
-#include "cli/operation.hpp"
 #include "hip/with_double.hpp"
+#include "verify/operation.hpp"
 
 namespace gemmloom::tests {
 namespace {
@@ -14,7 +14,7 @@ class HipCommand : public WithDouble {
  protected:
   void SetUp() override {
     GEMMLOOM_NEEDS_AMD_TOOLS();
-    teach(cli::workload_of("m=40 n=48 k=64").problem);
+    teach(tools::workload_of("m=40 n=48 k=64").problem);
   }
 
   static ProgramResult gemmloom(std::vector<std::string> arguments,
@@ -36,7 +36,7 @@ TEST_F(HipCommand, RunVerifiesAndTimesBesideRocblas) {
 }
 
 TEST_F(HipCommand, RunTimesAFusedProductAlone) {
-  teach(cli::workload_of("m=40 n=48 k=64 activation=relu").problem);
+  teach(tools::workload_of("m=40 n=48 k=64 activation=relu").problem);
   const ProgramResult result = gemmloom({"run", "--activation", "relu"});
   EXPECT_EQ(result.status, 0);
   EXPECT_THAT(result.output, HasSubstr("gemmloom  10.00 us"));
@@ -45,7 +45,7 @@ TEST_F(HipCommand, RunTimesAFusedProductAlone) {
 }
 
 TEST_F(HipCommand, RunTimesAQuantisedProductBesideRocblasInBf16) {
-  teach(cli::workload_of("m=40 n=48 k=64 b_dtype=mxfp4").problem);
+  teach(tools::workload_of("m=40 n=48 k=64 b_dtype=mxfp4").problem);
   for (const char* reference : {"gpu", "cpu"}) {
     const ProgramResult result = gemmloom({"run", "--b-dtype", "mxfp4", "--verify", reference});
     EXPECT_EQ(result.status, 0);
@@ -60,12 +60,12 @@ TEST_F(HipCommand, RunTimesGroupsAndOtherOperationsAlone) {
       EXPECT_THAT(result.output, HasSubstr(line));
     }
   };
-  teach(cli::workload_of("m=40 n=48 k=64 experts=3 gather=9").problem);
+  teach(tools::workload_of("m=40 n=48 k=64 experts=3 gather=9").problem);
   expect_timed(gemmloom({"run", "--routing", "7/0/30", "--gather", "9", "--verify", "cpu"}));
 
   const auto layer =
-      cli::parse_operation(cli::fields_of("tokens=3 hidden=64 width=48 experts=3 top_k=2"));
-  teach(cli::rehearse(*layer, open_device("mi300x", true).chip(), "", {}).sources);
+      tools::parse_operation(tools::fields_of("tokens=3 hidden=64 width=48 experts=3 top_k=2"));
+  teach(tools::rehearse(*layer, open_device("mi300x", true).chip(), "", {}).sources);
   const ScopedVariable path("LD_LIBRARY_PATH", GEMMLOOM_BINARY_DIR "/doubles");
   expect_timed(run_program(GEMMLOOM_COMMAND, {"run", "--tokens", "3", "--hidden", "64", "--width",
                                               "48", "--experts", "3", "--top-k", "2"}));
@@ -89,7 +89,7 @@ TEST_F(HipCommand, NoFailingCallGoesUnreported) {
   // HipDevice's tests make the first kind of call; the others clean up, or describe a failure.
   const std::regex not_in_a_run("hipSetDevice|hipMemGetInfo|.*Pool.*|.*Async|.*CaptureInfo");
   const std::regex cannot_fail(".*([Dd]estroy|Free|GetError|to_string).*");
-  for (const std::string& header : {api_header, std::string("src/cli/hip/rocblas_api.hpp")}) {
+  for (const std::string& header : {api_header, std::string("tools/measure/hip/rocblas_api.hpp")}) {
     for (const std::string& function : functions_in(header)) {
       if (std::regex_match(function, not_in_a_run)) continue;
       if (std::regex_match(function, cannot_fail)) continue;

@@ -2,11 +2,11 @@
 #include <thread>
 
 #include "backend/runtime.hpp"
-#include "cli/blas.hpp"
 #include "cli/describe.hpp"
-#include "cli/timing.hpp"
-#include "cli/verify/verify.hpp"
 #include "hip/with_double.hpp"
+#include "measure/blas.hpp"
+#include "measure/timing.hpp"
+#include "verify/verify.hpp"
 
 namespace gemmloom::tests {
 namespace {
@@ -100,9 +100,9 @@ TEST_F(HipDevice, ReleasesItsPool) {
 }
 
 TEST_F(HipDevice, AFailureInACaptureEndsIt) {
-  const cli::Fixture fixture(device, cli::workload_of("m=8 n=8 k=8"));
+  const tools::Fixture fixture(device, tools::workload_of("m=8 n=8 k=8"));
   int calls = 0;
-  const std::vector<cli::Side> sides(1, [&](int, void*) {
+  const std::vector<tools::Side> sides(1, [&](int, void*) {
     if (++calls == 3) throw Error("the cause");
   });
   const ScopedVariable invalidated("HIP_DOUBLE_FAIL", "hipStreamEndCapture 901");
@@ -113,10 +113,10 @@ TEST_F(HipDevice, AFailureInACaptureEndsIt) {
 TEST_F(HipDevice, MatmulComputesOnItAndLoadsDuringCapture) {
   GEMMLOOM_NEEDS_AMD_TOOLS();
   const std::string config = "reduction=launch,split_k=2";
-  const cli::Fixture fixture(device, cli::workload_of("m=33 n=40 k=520"));
+  const tools::Fixture fixture(device, tools::workload_of("m=33 n=40 k=520"));
   teach(fixture.workload().problem, config);
   const auto multiply = [&](const Operands&) {
-    matmul(fixture.view(cli::Role::a), fixture.view(cli::Role::b), fixture.view(cli::Role::d),
+    matmul(fixture.view(tools::Role::a), fixture.view(tools::Role::b), fixture.view(tools::Role::d),
            {.config = config, .stream = stream.get()});
   };
   const int loads = hip_double_calls("hipModuleLoadData");
@@ -136,9 +136,9 @@ TEST_F(HipDevice, RocblasGetsTheProductThatWeDescribe) {
        {"layout=rc", "layout=crc out_dtype=f32", "layout=rr dtype=f64 alpha=2 beta=0.5",
         "layout=cc dtype=f16", "dtype=f32 batch=3 broadcast=b", "m=1", "n=1",
         "a_offset=1 ldb=77 ldd=51"}) {
-    const cli::Fixture fixture(device, cli::workload_of("m=40 n=48 k=72 " + variety));
-    const cli::Call call = cli::blas_for(device.chip()).calls(fixture, 1).front();
-    const cli::Multiply multiply = [&](const Operands& operands) { call(operands, nullptr); };
+    const tools::Fixture fixture(device, tools::workload_of("m=40 n=48 k=72 " + variety));
+    const tools::Call call = tools::blas_for(device.chip()).calls(fixture, 1).front();
+    const tools::Multiply multiply = [&](const Operands& operands) { call(operands, nullptr); };
     EXPECT_EQ(verify(fixture, multiply).failure, "") << variety;
   }
 }

@@ -2,8 +2,8 @@
 #include <nlohmann/json.hpp>
 
 #include "cli/describe.hpp"
-#include "cli/operation.hpp"
 #include "hip/with_double.hpp"
+#include "verify/operation.hpp"
 
 namespace gemmloom::tests {
 namespace {
@@ -37,7 +37,7 @@ class Tune : public WithDouble {
   }
 
   const Chip chip = find_chip("mi300x");
-  const Problem problem = cli::workload_of("m=40 n=48 k=64").problem;
+  const Problem problem = tools::workload_of("m=40 n=48 k=64").problem;
   const std::string one_row = "m,n,k\n40,48,64\n";
   const std::string rival = "pipeline=memory,tile=128x64x32,mma=16x16x16,swap=0,split_k=1";
   const std::string file = folder.path() / "tuning.json";
@@ -60,7 +60,7 @@ TEST_F(Tune, StoresAClearWinnerAndResumes) {
 }
 
 TEST_F(Tune, NeverStoresAWrongKernel) {
-  const Problem other = cli::workload_of("m=40 n=48 k=64 activation=relu").problem;
+  const Problem other = tools::workload_of("m=40 n=48 k=64 activation=relu").problem;
   teach(other, rival);
   folder.add(digest(problem, rival), read_file(folder.path() / digest(other, rival), 1 << 26));
   folder.add(digest(problem, rival) + ".us", "1");
@@ -73,10 +73,10 @@ TEST_F(Tune, NeverStoresAWrongKernel) {
 
 TEST_F(Tune, TunesAConvolutionAndSaysWhatItSkips) {
   const auto conv =
-      cli::parse_operation(cli::fields_of("width=40 channels=16 filters=48 kernel=3"));
+      tools::parse_operation(tools::fields_of("width=40 channels=16 filters=48 kernel=3"));
   const Chip& emulated = open_device("mi300x", true).chip();
-  const Problem gemm = cli::rehearse(*conv, emulated, "", {}).products.front().problem();
-  teach(cli::rehearse(*conv, emulated, rival, {}).sources);
+  const Problem gemm = tools::rehearse(*conv, emulated, "", {}).products.front().problem();
+  teach(tools::rehearse(*conv, emulated, rival, {}).sources);
   folder.add(digest(gemm, rival) + ".us", "5");
   const ProgramResult result = tune(
       "width,channels,filters,kernel,m,n,k,batch_invariant,sizes\n"

@@ -5,7 +5,6 @@
 
 #include "check/amd/code_object.hpp"
 #include "check/sass.hpp"
-#include "check/wgmma_audit.hpp"
 #include "jit/compile.hpp"
 #include "jit/ptxas_report.hpp"
 

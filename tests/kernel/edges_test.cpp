@@ -6,7 +6,7 @@ namespace gemmloom::tests {
 namespace {
 
 /// The edge falls in each sharer's box, on the boundary between them, and before a whole tile.
-void check_edges(const cli::Fields& fields, const std::string& request) {
+void check_edges(const tools::Fields& fields, const std::string& request) {
   std::vector<Product> products;
   for (const int m : {1, 31, 32, 33, 64, 65, 161}) {
     products.push_back(make_product(with_shape(fields, m, 8 * (m % 23 + 1), 400),
@@ -46,7 +46,7 @@ TEST(Launches, ShareTheTilesInAnyNumber) {
 TEST(Launches, AreSeveralOnlyForLongProducts) {
   const Chip chip = find_chip("h100");
   const auto launches = [&](std::int64_t size) {
-    const Problem problem = cli::parse_workload(with_shape({}, size, size, size)).problem;
+    const Problem problem = tools::parse_workload(with_shape({}, size, size, size)).problem;
     const Config config = choose_config(problem, chip);
     const Partition partition(problem, chip, config);
     return detail::ceil_div(partition.whole_tiles, tiles_per_launch(config, partition));

@@ -12,7 +12,7 @@ TEST(Faults, TinyAndOddShapesAreNeitherRefusedNorWrong) {
   const auto f16 = [](const char* layout, int m, int n, int k) {
     return make_product(with_shape({{"dtype", "f16"}, {"layout", layout}}, m, n, k));
   };
-  const cli::Fields layer = {{"dtype", "f16"}, {"bias", "1"}, {"activation", "relu"}};
+  const tools::Fields layer = {{"dtype", "f16"}, {"bias", "1"}, {"activation", "relu"}};
   expect_right({make_product(with_shape(layer, 1, 105, 107)), f16("rr", 128, 1024, 3),
                 f16("rr", 1024, 128, 1), f16("cc", 128, 1024, 3), f16("cc", 1024, 128, 1),
                 f16("cr", 128, 1024, 133), f16("rc", 1, 1, 1), f16("rc", 0, 5, 5),
@@ -52,11 +52,11 @@ TEST(Faults, EachWayOfSplittingKIsRight) {
 }
 
 TEST(WideFaults, EveryCandidateOfATinyProductIsRight) {
-  const cli::Fields fields = with_shape({{"out_dtype", "f32"}}, 16, 32, 32);
+  const tools::Fields fields = with_shape({{"out_dtype", "f32"}}, 16, 32, 32);
   std::vector<Product> products;
   // These are all that the selector can pick; the other pipelines run only when asked for.
   for (const Candidate& candidate :
-       rank_configs(cli::parse_workload(fields).problem, open_device().chip())) {
+       rank_configs(tools::parse_workload(fields).problem, open_device().chip())) {
     if (products.empty() ||
         candidate.config.spec.instruction == products[0].config.spec.instruction) {
       products.push_back(make_product(fields, candidate.config));
@@ -139,8 +139,8 @@ TEST(Faults, AmdBuffersServeOnlyWhatTheyCanReach) {
 }
 
 TEST(Faults, BitsDependOnNeitherTheOrderOfClustersNorTheWorkspace) {
-  const cli::Workload workload =
-      cli::parse_workload(with_shape({{"out_dtype", "f32"}}, 70, 64, 1400));
+  const tools::Workload workload =
+      tools::parse_workload(with_shape({{"out_dtype", "f32"}}, 70, 64, 1400));
   const Chip chip = find_chip("h100");
   const Config config =
       choose_config(workload.problem, chip, "tile=64x64x64,cluster=1x1,swap=0,stream_k=1,sms=9");
@@ -148,14 +148,14 @@ TEST(Faults, BitsDependOnNeitherTheOrderOfClustersNorTheWorkspace) {
   for (unsigned seed = 1; seed <= 6; ++seed) {
     const auto device = emulator::make_device(chip, {.shuffle_seed = seed});
     const LaunchPlan plan(*device, workload.problem, config);
-    const cli::Fixture fixture(*device, workload);
-    cli::prepare(fixture, cli::Pass::random);
+    const tools::Fixture fixture(*device, workload);
+    tools::prepare(fixture, tools::Pass::random);
     workspace.resize(plan.workspace_bytes(), std::byte{1});  // later runs inherit its contents
     plan.run(fixture.operands(), nullptr, workspace.data());
-    const std::span<std::byte> d = fixture.buffer(cli::Role::d);
+    const std::span<std::byte> d = fixture.buffer(tools::Role::d);
     if (first.empty()) first.assign(d.begin(), d.end());
     EXPECT_TRUE(std::ranges::equal(d, first)) << seed;
-    EXPECT_EQ(cli::verify(fixture, cli::multiply_with(plan)).failure, "") << seed;
+    EXPECT_EQ(tools::verify(fixture, tools::multiply_with(plan)).failure, "") << seed;
   }
 }
 

@@ -2,11 +2,11 @@
 #include <random>
 #include <set>
 
-#include "cli/sheet.hpp"
 #include "kernel/clean_code.hpp"
 #include "select/pipelines.hpp"
 #include "support/products.hpp"
 #include "support/quantized_fields.hpp"
+#include "verify/sheet.hpp"
 
 namespace gemmloom::tests {
 namespace {
@@ -17,7 +17,7 @@ class MachineCode : public ::testing::Test {
     if (!jit::nvrtc_available()) GTEST_SKIP() << "no NVRTC";
   }
 
-  void add(const Chip& chip, const cli::Fields& fields, const Config& config) {
+  void add(const Chip& chip, const tools::Fields& fields, const Config& config) {
     const Product product = make_product(fields, config);
     for (KernelSource& source : plan_sources(product.workload.problem, chip, config)) {
       if (seen_.insert(chip.name + source.text).second) {
@@ -25,8 +25,8 @@ class MachineCode : public ::testing::Test {
       }
     }
   }
-  void add_choice(const Chip& chip, const cli::Fields& fields, std::string_view request = {}) {
-    add(chip, fields, choose_config(cli::parse_workload(fields).problem, chip, request));
+  void add_choice(const Chip& chip, const tools::Fields& fields, std::string_view request = {}) {
+    add(chip, fields, choose_config(tools::parse_workload(fields).problem, chip, request));
   }
 
   void expect_clean() {
@@ -51,12 +51,13 @@ class MachineCode : public ::testing::Test {
 };
 using WideMachineCode = MachineCode;
 
-cli::Fields square(cli::Fields fields = {}) {
+tools::Fields square(tools::Fields fields = {}) {
   return with_shape(std::move(fields), 4096, 4096, 4096);
 }
 
 TEST_F(MachineCode, TheSheetsKernelsAreClean) {
-  for (const cli::SheetRow& row : cli::read_sheet(GEMMLOOM_SOURCE_DIR "/bench/dense.csv").rows) {
+  for (const tools::SheetRow& row :
+       tools::read_sheet(GEMMLOOM_SOURCE_DIR "/bench/dense.csv").rows) {
     add_choice(h100, row.fields);
   }
   expect_clean();
@@ -88,21 +89,22 @@ TEST_F(MachineCode, FusedEpiloguesAreClean) {
   for (const char* activation : {"relu", "gelu", "gelu_tanh", "silu"}) {
     add_choice(h100, square({{"bias", "1"}, {"activation", activation}}));
   }
-  const cli::Fields all = {{"beta", "1"}, {"bias", "1"}, {"activation", "gelu"}, {"residual", "1"}};
+  const tools::Fields all = {
+      {"beta", "1"}, {"bias", "1"}, {"activation", "gelu"}, {"residual", "1"}};
   for (const int m : {16, 512, 4096}) add_choice(h100, with_shape(all, m, 6144, 4096));
   expect_clean();
 }
 
 TEST_F(WideMachineCode, TheQuantizedSheetsKernelsAreClean) {
-  for (const cli::SheetRow& row :
-       cli::read_sheet(GEMMLOOM_SOURCE_DIR "/bench/quantized.csv").rows) {
-    for (const cli::Fields& format :
+  for (const tools::SheetRow& row :
+       tools::read_sheet(GEMMLOOM_SOURCE_DIR "/bench/quantized.csv").rows) {
+    for (const tools::Fields& format :
          {block_fp8, row_fp8, row_int8, with(int4_weights, preshuffled), mxfp4_weights}) {
       add_choice(h100, with(row.fields, format));
     }
   }
   for (const char* chip : {"h100", "a100", "rtx4090"}) {
-    for (const cli::Fields& format : {block_fp8, with(int4_weights, swiglu)})
+    for (const tools::Fields& format : {block_fp8, with(int4_weights, swiglu)})
       add_choice(find_chip(chip), square(format));
   }
   expect_clean();
@@ -110,26 +112,26 @@ TEST_F(WideMachineCode, TheQuantizedSheetsKernelsAreClean) {
 
 TEST_F(WideMachineCode, DrawnCandidatesAreClean) {
   std::mt19937 random(1);
-  const std::vector<cli::Fields> variants = {{},
-                                             {},
-                                             {{"layout", "cr"}, {"dtype", "f16"}},
-                                             {{"beta", "1"}},
-                                             {{"out_dtype", "f32"}, {"layout", "rrc"}},
-                                             {{"dtype", "f32"}},
-                                             {{"dtype", "f32"}, {"precision", "tf32"}},
-                                             {{"dtype", "f64"}}};
+  const std::vector<tools::Fields> variants = {{},
+                                               {},
+                                               {{"layout", "cr"}, {"dtype", "f16"}},
+                                               {{"beta", "1"}},
+                                               {{"out_dtype", "f32"}, {"layout", "rrc"}},
+                                               {{"dtype", "f32"}},
+                                               {{"dtype", "f32"}, {"precision", "tf32"}},
+                                               {{"dtype", "f64"}}};
   for (std::size_t draw = 0; draw < 160; ++draw) {
     const auto extent = [&] {
       return static_cast<std::int64_t>(8 * (1 + random() % 600) + draw % 7 / 6);
     };
     const std::int64_t m = extent();
-    const cli::Fields fields = with_shape(variants[draw % variants.size()], m, extent(), 4096);
+    const tools::Fields fields = with_shape(variants[draw % variants.size()], m, extent(), 4096);
     const std::string_view pipeline =
         pipelines[draw % 3 == 0 ? random() % std::size(pipelines) : 0].name;
     const std::string request =
         pipeline == "specialized" ? "" : fmt::format("pipeline={}", pipeline);
     const std::vector<Candidate> ranked =
-        rank_configs(cli::parse_workload(fields).problem, h100, request);
+        rank_configs(tools::parse_workload(fields).problem, h100, request);
     add(h100, fields, ranked[random() % std::min<std::size_t>(ranked.size(), 20)].config);
   }
   expect_clean();

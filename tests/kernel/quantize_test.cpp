@@ -4,7 +4,7 @@
 
 #include "kernel/clean_code.hpp"
 #include "kernel/plain_matrix.hpp"
-#include "plan/conversions.hpp"
+#include "operations/conversions.hpp"
 #include "plan/quantize_plan.hpp"
 #include "plan/sources.hpp"
 #include "problem/views.hpp"

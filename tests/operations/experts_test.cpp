@@ -17,10 +17,10 @@
 #include "check/checker.hpp"
 #include "gemmloom/kernel/core/routing.hpp"
 #include "kernel/clean_code.hpp"
+#include "kernel/quantized/formats.hpp"
 #include "operations/operations.hpp"
 #include "plan/operand.hpp"
 #include "plan/sources.hpp"
-#include "quantized/formats.hpp"
 #include "support/amd_tools.hpp"
 
 namespace gemmloom::tests {

@@ -8,8 +8,8 @@
 #include <string>
 #include <vector>
 
+#include "operations/preshuffle.hpp"
 #include "plan/launch_plan.hpp"
-#include "plan/preshuffle.hpp"
 #include "select/selector.hpp"
 #include "support/coded_matrix.hpp"
 

@@ -7,18 +7,18 @@
 #include <string>
 #include <vector>
 
-#include "cli/fields.hpp"
-#include "cli/verify/verify.hpp"
 #include "jit/compile.hpp"
 #include "select/selector.hpp"
 #include "support/sample.hpp"
+#include "verify/verify.hpp"
+#include "workload/fields.hpp"
 
 namespace gemmloom::tests {
 
 constexpr const char* amd_chips[] = {"mi300x", "mi355x", "rx7900xtx", "rx9070xt", "rx6900xt"};
 
 struct Product {
-  cli::Workload workload;
+  tools::Workload workload;
   Config config;
   std::string story;  // how to make it again
 };
@@ -28,23 +28,24 @@ inline Device& nvidia_device() {
   return is_amd(open_device().chip().target) ? open_device("h100") : open_device();
 }
 
-inline cli::Fields with_shape(cli::Fields fields, std::int64_t m, std::int64_t n, std::int64_t k) {
+inline tools::Fields with_shape(tools::Fields fields, std::int64_t m, std::int64_t n,
+                                std::int64_t k) {
   fields["m"] = std::to_string(m);
   fields["n"] = std::to_string(n);
   fields["k"] = std::to_string(k);
   return fields;
 }
 
-inline Product make_product(const cli::Fields& fields, const Config& config) {
+inline Product make_product(const tools::Fields& fields, const Config& config) {
   std::string story;
   for (const auto& [name, value] : fields) story += fmt::format("{}={} ", name, value);
-  return {cli::parse_workload(fields), config, story + to_string(config)};
+  return {tools::parse_workload(fields), config, story + to_string(config)};
 }
 
-inline Product make_product(const cli::Fields& fields, std::string_view request = {},
+inline Product make_product(const tools::Fields& fields, std::string_view request = {},
                             const Device& device = open_device()) {
   return make_product(fields,
-                      choose_config(cli::parse_workload(fields).problem, device.chip(), request));
+                      choose_config(tools::parse_workload(fields).problem, device.chip(), request));
 }
 
 inline void expect_right(const std::vector<Product>& all, Device& device = open_device()) {
@@ -56,8 +57,8 @@ inline void expect_right(const std::vector<Product>& all, Device& device = open_
   });
   for (const Product& product : products) {
     const LaunchPlan plan(device, product.workload.problem, product.config);
-    const cli::Fixture fixture(device, product.workload);
-    EXPECT_EQ(cli::verify(fixture, cli::multiply_with(plan)).failure, "") << product.story;
+    const tools::Fixture fixture(device, product.workload);
+    EXPECT_EQ(tools::verify(fixture, tools::multiply_with(plan)).failure, "") << product.story;
   }
 }
 

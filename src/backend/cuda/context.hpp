@@ -3,7 +3,11 @@
 
 #include <string>
 
+#include <functional>
+#include <optional>
+#include "backend/cuda/context.hpp"
 #include "backend/cuda/driver.hpp"
+#include "backend/workspace.hpp"
 
 namespace gemmloom::cuda {
 
@@ -42,6 +46,18 @@ class Context {
   CUcontext handle_ = nullptr;
   unsigned long long id_ = 0;
   CUdevice gpu_ = 0;
+};
+
+std::unique_ptr<Workspaces> make_workspaces(const Context& context);
+
+struct Capture {
+  cuuint64_t id = 0;
+  CUgraph graph = nullptr;
+
+  static std::optional<Capture> of(void* stream);
+
+  /// As Device::after_graph.
+  void after_graph(std::function<void()> release) const;
 };
 
 }  // namespace gemmloom::cuda

@@ -2,11 +2,9 @@
 
 #include <fmt/core.h>
 
-#include "backend/cuda/capture.hpp"
 #include "backend/cuda/context.hpp"
+#include "backend/cuda/driver.hpp"
 #include "backend/cuda/kernel.hpp"
-#include "backend/cuda/tensor_map.hpp"
-#include "backend/cuda/workspace.hpp"
 #include "backend/probe.hpp"
 #include "backend/refusals.hpp"
 #include "support/log.hpp"

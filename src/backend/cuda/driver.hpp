@@ -20,6 +20,7 @@
 /// Calls a driver function, and throws an Error if it fails: GEMMLOOM_CU(cuEventCreate, &event, 0).
 #define GEMMLOOM_CU(function, ...) \
   ::gemmloom::cuda::check(GEMMLOOM_DRIVER(function)(__VA_ARGS__), #function)
+#include "backend/device.hpp"
 
 namespace gemmloom::cuda {
 
@@ -54,5 +55,7 @@ inline std::byte* pointer_to(CUdeviceptr address) { return std::bit_cast<std::by
 /// The `extern "C"` kernel `name` of a cubin, which stays loaded for good. It runs in the context
 /// of the stream that it is launched on.
 CUfunction load_function(const Binary& binary, const std::string& name);
+
+detail::TensorMap encode_tensor_map(const TensorShape& shape, const void* first);
 
 }  // namespace gemmloom::cuda

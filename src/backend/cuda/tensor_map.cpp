@@ -1,8 +1,7 @@
-#include "backend/cuda/tensor_map.hpp"
+#include "backend/cuda/driver.hpp"
 
 #include <fmt/ranges.h>
 
-#include "backend/cuda/driver.hpp"
 #include "gemmloom/gemmloom.hpp"
 
 namespace gemmloom::cuda {

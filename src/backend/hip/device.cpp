@@ -5,7 +5,6 @@
 #include <algorithm>
 
 #include "backend/hip/library.hpp"
-#include "backend/hip/workspace.hpp"
 #include "backend/refusals.hpp"
 #include "support/log.hpp"
 #include "support/memo.hpp"

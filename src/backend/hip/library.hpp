@@ -14,6 +14,7 @@
 /// Calls a function, and throws an Error if it fails: GEMMLOOM_HIP(hipEventCreate, &event).
 #define GEMMLOOM_HIP(function, ...) \
   ::gemmloom::hip::check(GEMMLOOM_HIP_UNCHECKED(function)(__VA_ARGS__), #function)
+#include "backend/workspace.hpp"
 
 namespace gemmloom::hip {
 
@@ -60,5 +61,7 @@ class OnGpu {
 
 /// The `extern "C"` kernel `name` of a code object, which stays loaded on the current GPU for good.
 hipFunction_t load_function(const Binary& binary, const std::string& name);
+
+std::unique_ptr<Workspaces> make_workspaces(int gpu);
 
 }  // namespace gemmloom::hip

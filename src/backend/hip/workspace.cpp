@@ -1,7 +1,5 @@
 // A captured call borrows too, which gives its graph allocation nodes. A graph cannot own memory in
 // another way: not every ROCm 6 holds its user objects until its last launch has ended.
-#include "backend/hip/workspace.hpp"
-
 #include "backend/hip/library.hpp"
 
 namespace gemmloom::hip {
