@@ -15,7 +15,7 @@
 namespace gemmloom {
 namespace {
 
-double time_choice(const tools::Workload& gemm, const Chip& chip) {
+double time_choice(const Workload& gemm, const Chip& chip) {
   const auto start = std::chrono::steady_clock::now();
   choose_config(gemm.problem, chip, "", gemm.limits);
   const auto stop = std::chrono::steady_clock::now();
@@ -34,7 +34,7 @@ void time_sheet(const char* file, const Chip& chip) {
   std::set<Weight> weights;
   fmt::print("{:>10} {:>10}\n", "first, us", "later, us");
   for (const tools::SheetRow& row : tools::read_sheet(file).rows) {
-    for (const tools::Workload& gemm : row.gemms(chip, "")) {
+    for (const Workload& gemm : row.gemms(chip, "")) {
       const double first = time_choice(gemm, chip);
       const std::optional<Weight> weight = Weight::of(gemm.problem, gemm.limits.batch_invariant);
       if (weight && weights.insert(*weight).second) plannings.push_back(first);

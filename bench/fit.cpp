@@ -13,8 +13,8 @@
 #include "select/cost.hpp"
 #include "select/selector.hpp"
 #include "support/files.hpp"
-#include "workload/fields.hpp"
-#include "workload/text.hpp"
+#include "support/text.hpp"
+#include "workload/workload.hpp"
 
 namespace {
 
@@ -61,7 +61,7 @@ void read_contests(const std::string& path, std::map<std::string, Contest>& cont
   const std::vector<std::string> columns = cells_of();
   while (std::getline(file, line)) {
     const std::vector<std::string> cells = cells_of();
-    tools::Fields row;
+    Fields row;
     for (std::size_t i = 0; i < columns.size(); ++i) {
       if (!cells.at(i).empty()) row[columns[i]] = cells[i];
     }
@@ -71,11 +71,9 @@ void read_contests(const std::string& path, std::map<std::string, Contest>& cont
     const std::string key = fmt::format("{} {} {} {} {}", row["chip"], tools::summary_of(problem),
                                         row["layout"], row["turn_ms"], path);
     const Config config = choose_config(problem, chip, row["config"]);
-    contests
-        .try_emplace(key,
-                     Contest{problem, chip, tools::parse_number(row["turn_ms"], "turn_ms"), {}})
+    contests.try_emplace(key, Contest{problem, chip, parse_number(row["turn_ms"], "turn_ms"), {}})
         .first->second.samples.push_back(
-            {config, {problem, chip, config}, tools::parse_number(row["us"], "us")});
+            {config, {problem, chip, config}, parse_number(row["us"], "us")});
   }
 }
 

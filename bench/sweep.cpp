@@ -15,11 +15,11 @@
 #include "jit/compile.hpp"
 #include "measure/blas.hpp"
 #include "measure/timing.hpp"
+#include "problem/field_values.hpp"
 #include "select/selector.hpp"
+#include "support/text.hpp"
 #include "verify/sheet.hpp"
 #include "verify/verify.hpp"
-#include "workload/field_values.hpp"
-#include "workload/text.hpp"
 
 namespace {
 
@@ -74,7 +74,7 @@ std::vector<Config> varied_candidates(const Problem& problem, const Chip& chip,
 /// `config` with some keys given other values.
 std::string overridden(const Config& config, const std::string& changes) {
   std::string request = changes;
-  for (const std::string& setting : tools::split_list(to_string(config))) {
+  for (const std::string& setting : split_list(to_string(config))) {
     if (("," + changes).find("," + setting.substr(0, setting.find('=') + 1)) == std::string::npos) {
       request += "," + setting;
     }
@@ -168,7 +168,7 @@ class Sweep {
       times.push_back(time.microseconds);
     }
     std::string product;
-    for (const char* column : kept_columns) product += tools::word(row.fields, column, "") + ',';
+    for (const char* column : kept_columns) product += word(row.fields, column, "") + ',';
     for (std::size_t i = 0; i < times.size(); ++i) {
       fmt::print(
           file_, "{},{},{},{},{}{},{:.3f},\"{}\"\n", device_.chip().name, problem.m, problem.n,

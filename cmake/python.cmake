@@ -14,7 +14,8 @@ set_target_properties(gemmloom_native PROPERTIES OUTPUT_NAME _native
                                                  LIBRARY_OUTPUT_DIRECTORY ${package})
 
 file(MAKE_DIRECTORY ${package}/bin)
-file(GLOB python_sources CONFIGURE_DEPENDS python/gemmloom/*.py)
+file(GLOB python_sources CONFIGURE_DEPENDS LIST_DIRECTORIES true python/gemmloom/*)
+list(FILTER python_sources EXCLUDE REGEX __pycache__)
 foreach(source IN LISTS python_sources)
   cmake_path(GET source FILENAME name)
   file(CREATE_LINK ${source} ${package}/${name} SYMBOLIC)

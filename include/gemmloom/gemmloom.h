@@ -110,7 +110,7 @@ typedef struct gemmloom_view {
 /// matrix's own, so a linear layer's K x N weight has its groups down the rows.
 typedef struct gemmloom_scales {
   size_t size;
-  /// One for each block, with any strides: f32, bf16, f16 or e8m0. Null is none.
+  /// One for each block, with any strides: f32, bf16, f16, e8m0 or fp8_e4m3. Null is none.
   const gemmloom_view* values;
   /// What one scale covers. 0 is the whole side.
   int64_t block_rows;
@@ -122,6 +122,8 @@ typedef struct gemmloom_scales {
   const gemmloom_view* zero_points;
   /// Null, or one contiguous row of K int32s, which gives each K index its block.
   const gemmloom_view* group_index;
+  /// Null, or a further f32 factor, as NVFP4 has: one for the matrix, or one for each line along K.
+  const gemmloom_view* outer;
 } gemmloom_scales;
 
 /// The scales of a matrix that is being quantised. Codes round to nearest even, and saturate.
@@ -133,7 +135,22 @@ typedef struct gemmloom_output_scales {
   int64_t block_columns;
   /// One of the GEMMLOOM_SCALE_RULE constants.
   int64_t rule;
+  /// Null, except to quantise to NVFP4: one f32 for each matrix.
+  const gemmloom_view* outer;
 } gemmloom_output_scales;
+
+/// A quantised format that has a name. This struct never grows.
+typedef struct gemmloom_format {
+  int64_t codes;
+  int64_t scale_type;
+  /// How many codes along K share a scale. With 0, the block and the scales' type may be any.
+  int64_t block;
+  int64_t rule;
+  int64_t has_outer_scale;
+} gemmloom_format;
+
+/// "fp8_e4m3", "fp8_e5m2", either with "_fnuz", "int8", "int4", "mxfp8", "mxfp4" or "nvfp4".
+GEMMLOOM_API gemmloom_status gemmloom_format_named(const char* name, gemmloom_format* format);
 
 typedef struct gemmloom_options {
   size_t size;
@@ -188,6 +205,8 @@ typedef struct gemmloom_options {
   /// Null, or one contiguous row of M int32s: row i of D comes from row `a_rows[i]` of A, which may
   /// then have any number. They are clamped to A's rows.
   const gemmloom_view* a_rows;
+  /// Null, or a format to which A is first quantised, in blocks of one row as deep as B's.
+  const char* input_format;
 } gemmloom_options;
 
 /// Why this thread's latest failed call failed, or "". Valid until its next one fails.
@@ -313,6 +332,10 @@ GEMMLOOM_API gemmloom_status gemmloom_preshuffled_bytes(int64_t a_dtype, const g
 GEMMLOOM_API gemmloom_status gemmloom_preshuffle(int64_t a_dtype, const gemmloom_view* b, void* to,
                                                  const gemmloom_options* options);
 
+/// Compiles every kernel that a recording needs on the current GPU, also for any M up to
+/// `most_rows`.
+GEMMLOOM_API gemmloom_status gemmloom_precompile(const char* recording, int64_t most_rows);
+
 /// Waits for the current GPU, and frees the scratch memory that no graph holds.
 GEMMLOOM_API gemmloom_status gemmloom_release_memory(void);
 
@@ -346,6 +369,8 @@ typedef struct gemmloom_operands {
   const void* const* tensors;
   const void* group_sizes;
   const void* a_rows;
+  const void* a_outer_scales;
+  const void* b_outer_scales;
 } gemmloom_operands;
 
 /// The views' pointers only give their alignment, and may be null for "16-byte aligned".

@@ -78,7 +78,8 @@ using ConstView = BasicView<const void>;
 /// What turns a matrix's codes into values: (code - zero point) x scale. Rows and columns are the
 /// matrix's own, so a linear layer's K x N weight has its groups down the rows.
 struct Scales {
-  /// One for each block, with any strides: f32, bf16, f16 or e8m0. A view with no rows is none.
+  /// One for each block, with any strides: f32, bf16, f16, e8m0 or fp8_e4m3. A view with no rows is
+  /// none.
   ConstView values{};
   /// What one scale covers. 0 is the whole side.
   std::int64_t block_rows = 0, block_columns = 0;
@@ -89,6 +90,8 @@ struct Scales {
   /// One contiguous row of K int32s, which gives each K index its block. They are clamped to the
   /// blocks that there are.
   ConstView group_index{};
+  /// A further f32 factor, as NVFP4 has: one for the matrix, or one for each line along K.
+  ConstView outer{};
 };
 
 /// How a block's scale follows from its largest magnitude x, for codes whose largest value is c.
@@ -104,7 +107,23 @@ struct OutputScales {
   View values{};
   std::int64_t block_rows = 0, block_columns = 0;
   ScaleRule rule = ScaleRule::ratio;
+  /// Only for `quantize` to NVFP4: one f32 for each matrix.
+  View outer{};
 };
+
+/// A quantised format that has a name.
+struct Format {
+  std::string_view name;
+  DType codes;
+  DType scale_type = DType::f32;
+  /// How many codes along K share a scale. With 0, the block and the scales' type may be any.
+  std::int64_t block = 0;
+  ScaleRule rule = ScaleRule::ratio;
+  bool has_outer_scale = false;
+};
+
+/// "fp8_e4m3", "fp8_e5m2", either with "_fnuz", "int8", "int4", "mxfp8", "mxfp4" or "nvfp4".
+GEMMLOOM_API const Format& format_named(std::string_view name);
 
 /// Where the gate's and the up projection's columns lie in B, which then has twice D's columns.
 /// D is activation(gate) x up + residual. The bias and B's scales cover all of B.
@@ -194,6 +213,9 @@ struct Options {
   /// One contiguous row of M int32s: row i of D comes from row `a_rows[i]` of A, which may then
   /// have any number. They are clamped to A's rows. A view with no rows is none.
   ConstView a_rows{};
+  /// Names a format to which A is first quantised, in blocks of one row that are as deep as B's.
+  /// A `Plan` takes none.
+  std::string input_format{};
 };
 
 /// Queues the product on the current GPU; with no GPU, computes it on the emulator.
@@ -290,6 +312,10 @@ GEMMLOOM_API std::size_t preshuffled_bytes(DType a_dtype, const ConstView& b,
 GEMMLOOM_API void preshuffle(DType a_dtype, const ConstView& b, void* to,
                              const Options& options = {});
 
+/// Compiles, on all cores, every kernel that a recording needs on the current GPU, and those that
+/// it would need with any M up to `most_rows`. They go to the disk cache.
+GEMMLOOM_API void precompile(const std::string& recording, std::int64_t most_rows = 0);
+
 /// Waits for the current GPU, and frees the scratch memory that no graph holds.
 GEMMLOOM_API void release_memory();
 
@@ -310,6 +336,7 @@ struct Operands {
     const void* values = nullptr;
     const void* zero_points = nullptr;
     const void* group_index = nullptr;
+    const void* outer = nullptr;
   };
   ScalePointers a_scales{}, b_scales{};
   void* d_scales = nullptr;

@@ -1,18 +1,25 @@
 """Matrix products on GPUs, for PyTorch, CuPy, JAX and NumPy arrays."""
 
 from gemmloom import _native, _nvrtc, _torch_support
-from gemmloom._api import linear, matmul
-from gemmloom._checkpoints import from_awq, from_compressed_tensors, from_gptq, from_mxfp4
-from gemmloom._conversions import preshuffle, quantize
+from gemmloom._arrays import known as _known  # noqa: F401
+from gemmloom._command import explain, precompile
 from gemmloom._epilogue import Epilogue
-from gemmloom._explain import explain
-from gemmloom._grouped import grouped_linear, grouped_weight_grad, matmul_list, moe
-from gemmloom._precompile import precompile
+from gemmloom._ops.conv import conv, conv_input_grad, conv_weight_grad
+from gemmloom._ops.conversions import preshuffle, quantize
+from gemmloom._ops.einsum import einsum
+from gemmloom._ops.grouped import grouped_linear, grouped_weight_grad, matmul_list, moe
+from gemmloom._ops.product import linear, matmul
 from gemmloom._quantized import Quantized
-from gemmloom._tensors import conv, conv_input_grad, conv_weight_grad, einsum
+from gemmloom._quantized.checkpoints import (
+    from_awq,
+    from_compressed_tensors,
+    from_gptq,
+    from_modelopt,
+    from_mxfp4,
+)
 
 _nvrtc.offer_wheels()
-_torch_support.let_torch_load(Quantized)
+_torch_support.follow_torch()
 
 __version__ = _native.version
 __all__ = [
@@ -27,6 +34,7 @@ __all__ = [
     "from_awq",
     "from_compressed_tensors",
     "from_gptq",
+    "from_modelopt",
     "from_mxfp4",
     "grouped_linear",
     "grouped_weight_grad",

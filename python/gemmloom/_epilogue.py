@@ -1,6 +1,9 @@
 """A user's own activation."""
 
+from collections.abc import Sequence
 from typing import Any, final
+
+from gemmloom._arrays import kind_of
 
 MAX_TENSORS = 8
 
@@ -27,6 +30,22 @@ class Epilogue:
         self._expression = expression
         self._names = tuple(tensors.keys())
         self._tensors = tuple(tensors.values())
+
+    @property
+    def _parts(self) -> tuple[str, tuple[str, ...], tuple[Any, ...]]:
+        return self._expression, self._names, self._tensors
+
+    def _with(self, tensors: Sequence[Any]) -> "Epilogue":
+        return Epilogue(self._expression, **dict(zip(self._names, tensors, strict=True)))
+
+    def _beside(self, like: Any) -> "Epilogue":
+        """Its numbers become arrays on the device of `like`."""
+        if not any(isinstance(x, (int, float)) for x in self._tensors):
+            return self
+        scalar = kind_of(like).scalar
+        return self._with(
+            [scalar(like, x) if isinstance(x, (int, float)) else x for x in self._tensors]
+        )
 
     def __repr__(self) -> str:
         return f"Epilogue({self._expression!r}{''.join(f', {name}=...' for name in self._names)})"

@@ -7,6 +7,8 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
+from gemmloom._arrays import Arrays, register
+
 
 def require_supported_torch() -> None:
     """Older releases lack private names that we use, and fail late."""
@@ -15,23 +17,33 @@ def require_supported_torch() -> None:
         raise ImportError(f"gemmloom needs PyTorch 2.10 or later, and this is {version}")
 
 
-def let_torch_load(kind: type) -> None:
-    """Tells torch.load that the class is safe, without importing PyTorch for those who lack it."""
+class _Unsupported(Arrays):
+    def __init__(self, cause: Exception) -> None:
+        self._cause = cause
 
-    def register(torch: Any) -> None:
-        if hasattr(getattr(torch, "serialization", None), "add_safe_globals"):
-            torch.serialization.add_safe_globals([kind])
+    def run(self, op: Any, arguments: tuple[Any, ...]) -> Any:
+        raise ImportError(f"gemmloom cannot serve this PyTorch: {self._cause}") from self._cause
 
-    if "torch" in sys.modules:
-        register(sys.modules["torch"])
+
+def follow_torch() -> None:
+    """Loads gemmloom.torch as soon as something else has imported PyTorch."""
+
+    def load() -> None:
+        try:
+            importlib.import_module("gemmloom.torch")
+        except Exception as cause:  # it must not break the import of PyTorch, or of gemmloom
+            register("torch", "Tensor", _Unsupported(cause))
+
+    if sys.modules.get("torch") is not None:
+        load()
     else:
-        sys.meta_path.insert(0, _AfterTorch(register))
+        sys.meta_path.insert(0, _AfterTorch(load))
 
 
 class _AfterTorch:
     """A finder that leaves the finding to the others, and calls back once torch has run."""
 
-    def __init__(self, callback: Callable[[ModuleType], None]) -> None:
+    def __init__(self, callback: Callable[[], None]) -> None:
         self._callback = callback
         self._searching = False
 
@@ -51,7 +63,7 @@ class _AfterTorch:
             def run_and_call_back(module: ModuleType) -> None:
                 run(module)
                 if module.__name__ == name:
-                    self._callback(module)
+                    self._callback()
 
             spec.loader.exec_module = run_and_call_back
         return spec  # type: ignore[no-any-return]

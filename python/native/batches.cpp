@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "shapes.hpp"
-
 namespace gemmloom::python {
 namespace {
 
@@ -17,11 +15,14 @@ Form form_of(Role role) {
     case Role::a:
     case Role::a_scale:
     case Role::a_zero_point:
+    case Role::a_outer:
     case Role::d_scale:
+    case Role::d_outer:
       return Form::like_a;
     case Role::b:
     case Role::b_scale:
     case Role::b_zero_point:
+    case Role::b_outer:
       return Form::like_b;
     case Role::a_group_index:
     case Role::b_group_index:
@@ -32,6 +33,9 @@ Form form_of(Role role) {
 }
 
 int64_t block_rows(const ArraySet& arrays, Role grid) {
+  if (grid == Role::a_outer || grid == Role::d_outer) {
+    return arrays.has(grid) && arrays[grid].shape[arrays[grid].shape.size() - 2] > 1 ? 1 : 0;
+  }
   return (grid == Role::d_scale ? arrays.d_blocks : arrays.a_blocks).rows;
 }
 
@@ -74,9 +78,12 @@ bool Batches::could_be_rows(const Axis& axis) const {
     const int64_t rows = block_rows(arrays_, grid);
     return rows == 1 || (rows == 0 && shared(grid));
   };
-  return std::ranges::all_of(std::array{Role::b, Role::b_scale, Role::b_zero_point, Role::bias},
-                             shared) &&
-         std::ranges::all_of(std::array{Role::a_scale, Role::a_zero_point, Role::d_scale}, by_rows);
+  return std::ranges::all_of(
+             std::array{Role::b, Role::b_scale, Role::b_zero_point, Role::b_outer, Role::bias},
+             shared) &&
+         std::ranges::all_of(std::array{Role::a_scale, Role::a_zero_point, Role::a_outer,
+                                        Role::d_scale, Role::d_outer},
+                             by_rows);
 }
 
 View Batches::view(Role role, const Axis& m, const Axis& batch) const {
@@ -168,16 +175,25 @@ Views Batches::operator[](int64_t index) const {
   return views;
 }
 
-Scales Batches::scales(const Views& views, Role factor) const {
-  const Role scale = scale_of(factor);
-  Blocks blocks = factor == Role::a ? arrays_.a_blocks : arrays_.b_blocks;
-  if (factor == Role::b && linear_) blocks = blocks.transposed();
-  return {views[scale],         blocks.rows,      blocks.columns,  blocks.row_offset,
-          blocks.column_offset, views[scale + 1], views[scale + 2]};
+Shape Blocks::grid(Shape shape) const {
+  const auto count = [](int64_t extent, int64_t block, int64_t offset) {
+    return block <= 0 ? 1 : (offset + extent + block - 1) / block;
+  };
+  shape[shape.size() - 2] = count(shape[shape.size() - 2], rows, row_offset);
+  shape.back() = count(shape.back(), columns, column_offset);
+  return shape;
 }
 
-OutputScales Batches::output_scales(const Views& views, ScaleRule rule) const {
-  return {views[Role::d_scale], arrays_.d_blocks.rows, arrays_.d_blocks.columns, rule};
+Scales ArraySet::scales(const Views& views, Role of, bool linear) const {
+  const Role scale = scale_of(of);
+  if (of == Role::d) return {views[scale], d_blocks.rows, d_blocks.columns};
+  const Blocks blocks = of == Role::a ? a_blocks : linear ? b_blocks.transposed() : b_blocks;
+  return {views[scale],         blocks.rows,      blocks.columns,   blocks.row_offset,
+          blocks.column_offset, views[scale + 1], views[scale + 2], views[scale + 3]};
+}
+
+OutputScales ArraySet::output_scales(const Views& views, ScaleRule rule) const {
+  return {views[Role::d_scale], d_blocks.rows, d_blocks.columns, rule, views[Role::d_outer]};
 }
 
 }  // namespace gemmloom::python

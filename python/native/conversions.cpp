@@ -1,101 +1,91 @@
-#include "conversions.hpp"
-
-#include "operations/conversions.hpp"
-
-#include <fmt/core.h>
-
-#include "batches.hpp"
-#include "coding.hpp"
-#include "operations/preshuffle.hpp"
-#include "options.hpp"
-#include "problem/problem.hpp"
+// Quantising, dequantising and preshuffling.
+#include "call.hpp"
 
 namespace gemmloom::python {
 namespace {
 
-/// Calls `step` for each batch of A and D.
-template <class Step>
-void convert(const ArraySet& arrays, Exchange& exchange, const Step& step) {
-  const Array& from = arrays[Role::a];
-  const Array& to = arrays[Role::d];
-  if (from.shape != to.shape) {
-    throw InvalidArgument(fmt::format("{} has shape {}, but {} has shape {}", from.name,
-                                      text_of(from.shape), to.name, text_of(to.shape)));
-  }
-  if (to.empty()) return;
+/// Calls `add` with each batch of A and D.
+void convert(Call& call, const ArraySet& arrays,
+             const std::function<void(Program&, const Views&)>& add) {
+  if (arrays[Role::d].empty()) return;
   const Batches batches(arrays, /*linear=*/false);
-  exchange.on_device([&](Device& device) {
-    for (std::int64_t i = 0; i < batches.count(); ++i) step(device, batches, batches[i]);
+  call.queue([&](Program& program) {
+    for (std::int64_t i = 0; i < batches.count(); ++i) add(program, batches[i]);
   });
 }
 
 }  // namespace
 
-void quantize_array(nb::handle kind, nb::handle x, nb::handle data, nb::handle coding,
-                    std::string_view rule) {
-  Exchange exchange(kind, x, "x");
+void quantize(Call& call) {
+  const Format& format = format_named(call.option<std::string_view>("format", "a string"));
+  const Array x = call.read(call.at("x"), "x", Holds::floats, true);
+  if (x.dtype == DType::f64) refuse_type(x, "must be bfloat16, float16 or float32");
+  if (x.dimensions() < 2) require_shape(x, {"...", "rows", "columns"});
+  const TensorSizes sides = call.numbers("block");
+  const Blocks blocks{sides.at(0), sides.at(1)};
+  const ScaleRule rule = parse_scale_rule(call.option<std::string_view>("rule", "a string"));
+  if (call.has("scale") != (rule == ScaleRule::given))
+    throw InvalidArgument("rule must be ratio, round_up or ocp");
+
   ArraySet arrays;
-  const Array values = exchange.first();
-  const bool readable = values.empty() || values.has_distinct_elements(values.dimensions() - 2);
-  arrays.add(Role::a, readable ? values : exchange.compact(x, "x"));
-  add_coded(arrays, Role::d, "data", data, coding, exchange);
-  const ScaleRule scale_rule = parse_scale_rule(rule);
-  convert(arrays, exchange, [&](Device& device, const Batches& batches, const Views& views) {
-    quantize(device, views[Role::a], views[Role::d], batches.output_scales(views, scale_rule),
-             exchange.stream());
+  arrays.add(Role::a, x);
+  const std::optional<DType> fixed =
+      format.block > 0 ? std::optional(format.scale_type) : std::nullopt;
+  if (call.has("scale")) call.add_grid(arrays, Role::d_scale, call.at("scale"), x, blocks, fixed);
+  const auto dtype = call.option<std::string_view>("scale_dtype", "a type");
+  const DType scale_type = fixed ? *fixed : call.dtype("scale_dtype", TypeInfo::scale).value();
+  call.add_coded_result(arrays, x.shape, format, blocks,
+                        call.has("scale") ? std::nullopt : std::optional(scale_type), dtype);
+  convert(call, arrays, [&](Program& program, const Views& views) {
+    add_quantize(program, views[Role::a], views[Role::d], arrays.output_scales(views, rule));
   });
 }
 
-void dequantize_array(nb::handle kind, nb::handle data, nb::handle coding, nb::handle values) {
-  Exchange exchange(kind, data, "data");
+void dequantize(Call& call) {
   ArraySet arrays;
-  add_coded(arrays, Role::a, "data", data, coding, exchange);
-  arrays.add(Role::d, exchange.read(values, "the result"));
-  convert(arrays, exchange, [&](Device& device, const Batches& batches, const Views& views) {
-    dequantize(device, views[Role::a], batches.scales(views, Role::a), views[Role::d],
-               exchange.stream());
+  call.add_factor(arrays, Role::a, call.at("a"), "data", std::nullopt);
+  arrays.add(Role::d, call.result(arrays[Role::a].shape,
+                                  call.dtype("dtype", TypeInfo::narrow).value_or(DType::f32)));
+  convert(call, arrays, [&](Program& program, const Views& views) {
+    add_dequantize(program, views[Role::a], arrays.scales(views, Role::a, false), views[Role::d]);
   });
 }
 
-nb::object preshuffle_array(nb::handle kind, nb::handle data, nb::handle coding,
-                            nb::handle input_dtype, nb::handle input_format, nb::handle gate,
-                            nb::handle out) {
-  const DType input = input_format.is_none() ? read_out_dtype(input_dtype).value_or(DType::bf16)
-                                             : read_format(input_format);
-  Options options;
-  options.gate = read_gate(gate);
-  if (input_format.equal(nb::str("mxfp8")) || input_format.equal(nb::str("mxfp4")))
-    options.a_scales = {{.dtype = DType::e8m0, .rows = 1}, 1, 32};
-  Exchange exchange(kind, data, "weight");
+void preshuffle(Call& call) {
+  Options& options = call.options;
+  const Format* format = call.format("input_format");
+  if (format != nullptr && call.has("input_dtype"))
+    throw InvalidArgument("give input_dtype or input_format, but not both");
+  const DType input = format != nullptr
+                          ? format->codes
+                          : call.dtype("input_dtype", TypeInfo::narrow).value_or(DType::bf16);
+  if (format != nullptr) options.input_format = format->name;
   ArraySet arrays;
-  add_coded(arrays, Role::b, "weight", data, coding, exchange);
-  if (arrays[Role::b].empty()) return nb::none();
-
-  // The weight is viewed as in a product with one row for each of its matrices.
-  const Shape& shape = arrays[Role::b].shape;
-  Array row{"x", nullptr, input, shape, Shape(shape.size(), 0)};
-  row.shape[shape.size() - 2] = 1;
-  arrays.add(Role::a, row);
-  row.shape.back() = shape[shape.size() - 2];
-  arrays.add(Role::d, row);
-  const Batches batches(arrays, /*linear=*/true);
-  Views views = batches[0];
-  options.b_scales = batches.scales(views, Role::b);
-  options.stream = exchange.stream();
+  call.add_factor(arrays, Role::b, call.at("weight"), "weight", true);
+  if (arrays[Role::b].dimensions() > 3) require_shape(arrays[Role::b], {"experts", "N", "K"});
+  if (arrays[Role::b].empty()) return;
+  const Factor weight = factor_of(arrays, Role::b);
+  options.b_scales = weight.scales;
 
   std::size_t bytes = 0;
-  exchange.on_device([&](Device& device) {
-    bytes = preshuffled_bytes(device.chip(), input, views[Role::b], options);
+  call.exchange.on_device([&](Device& device) {
+    bytes = preshuffled_bytes(device.chip(), input, weight.view, options);
   });
-  if (bytes == 0) return nb::none();
+  if (bytes == 0) return;
   const Shape size{static_cast<std::int64_t>(bytes)};
-  nb::object result = out.is_none() ? exchange.make(size, "uint8") : nb::borrow(out);
-  const Array copy = exchange.read(result, "out", Holds::bytes);
+  const nb::object result = call.has("out")
+                                ? nb::borrow(call.at("out"))
+                                : call.exchange.make(python_shape(size), nb::str("uint8"));
+  const Array copy = call.exchange.read(result, "out", Holds::bytes);
   if (copy.shape != size) throw InvalidArgument("out was not preshuffled for this chip and weight");
-  void* to = copy.data;
-  exchange.on_device(
-      [&](Device& device) { preshuffle(device, input, views[Role::b], to, options); });
-  return result;
+  call.results.append(result);
+  call.results.append(nb::make_tuple(static_cast<int>(input), static_cast<int>(options.gate)));
+  if (call.has("use") && !call.at("use").equal(call.results[1]))
+    throw InvalidArgument(
+        "out was preshuffled for another use: its activations and gate must be the same");
+  call.queue(
+      [&](Program& program) { add_preshuffle(program, input, weight.view, copy.data, options); });
+  call.program = nullptr;
 }
 
 }  // namespace gemmloom::python

@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <nanobind/stl/string_view.h>
+
 #include <algorithm>
 #include <array>
 #include <bit>
@@ -19,6 +21,16 @@ constexpr std::array<dlpack::DataType, 4> data_types = {{{dlpack::bfloat, 16, 1}
                                                          {dlpack::floating, 16, 1},
                                                          {dlpack::floating, 32, 1},
                                                          {dlpack::floating, 64, 1}}};
+
+dlpack::DataType data_type_named(std::string_view name) {
+  const auto type = std::ranges::find(all_types(), name, &TypeInfo::framework_name);
+  if (type == all_types().end()) return {};
+  if (is_float(type->dtype)) return data_types.at(static_cast<std::size_t>(type->dtype));
+  const auto bits = static_cast<std::uint8_t>(std::max(type->bits, 8));
+  if (name.starts_with("float"))
+    return {type->dtype == DType::e8m0 ? dlpack::e8m0 : dlpack::floating, bits, 1};
+  return {name.starts_with('u') ? dlpack::unsigned_integer : dlpack::integer, bits, 1};
+}
 
 /// Bytes count as int8, until their reader says which codes they are.
 DType type_of(dlpack::DataType type, std::string_view name, Holds holds) {
@@ -131,33 +143,60 @@ void require_same(dlpack::Device found, std::string_view name, dlpack::Device wa
 
 }  // namespace
 
-const char* python_name(DType dtype) {
-  if (dtype > DType::f64) return name_of(dtype).data();
-  return std::array{"bfloat16", "float16", "float32", "float64"}.at(
-      static_cast<std::size_t>(dtype));
+std::string_view python_name(DType dtype) {
+  return is_float(dtype) ? info_of(dtype).framework_name : name_of(dtype);
 }
 
-Exchange::Exchange(nb::handle kind, nb::handle like, std::string_view name)
-    : kind_(kind), like_(like), table_(table_of(like)), first_name_(name) {
+nb::tuple python_shape(const Shape& shape) {
+  nb::list extents;
+  for (const std::int64_t extent : shape) extents.append(extent);
+  return nb::tuple(extents);
+}
+
+Exchange::Exchange(nb::handle kind, nb::object like, std::string_view name)
+    : kind_(kind), like_(std::move(like)), table_(table_of(like_)), first_name_(name) {
+  if (kind.is_none()) {
+    device_ = {dlpack::cuda, 0};
+    return;
+  }
   if (table_ != nullptr) {
-    first_ = tensor_of(like, name, false);
-    device_ = plain_device(first_.device, name);
+    device_ = plain_device(tensor_of(like_, name, false).device, name);
     if (device_.type != dlpack::cpu &&
         table_->current_stream(device_.type, device_.id, &stream_) != 0) {
       throw nb::python_error();
     }
     return;
   }
-  device_ = ask_device(like, name);
+  device_ = ask_device(like_, name);
   if (device_.type != dlpack::cpu) {
-    const nb::object stream = kind.attr("stream")(like);
+    const nb::object stream = kind.attr("stream")(like_);
     must_wait_ = stream.is_none();
     if (!must_wait_) stream_ = PyLong_AsVoidPtr(nb::int_(stream).ptr());
   }
-  first_ = tensor_of(like, name, false);
+}
+
+dlpack::Tensor Exchange::outlined(nb::handle outline) {
+  const auto numbers = [&](int field) {
+    Shape& all = outlined_.emplace_back();
+    if (nb::len(nb::object(outline[field])) > max_dimensions)
+      throw InvalidArgument(fmt::format("an array can have {} dimensions", max_dimensions));
+    for (const nb::handle number : outline[field]) all.push_back(nb::cast<std::int64_t>(number));
+    return all.data();
+  };
+  // Each has an address of its own, far from the others.
+  return {reinterpret_cast<void*>((outlined_.size() + 1) << 41),
+          device_,
+          static_cast<int>(nb::len(nb::object(outline[0]))),
+          data_type_named(nb::cast<std::string_view>(outline[2])),
+          numbers(0),
+          numbers(1),
+          0};
 }
 
 dlpack::Tensor Exchange::tensor_of(nb::handle object, std::string_view name, bool written) {
+  if (kind_.is_none() && !nb::isinstance<nb::tuple>(object))
+    throw nb::type_error(fmt::format("{} must be an array", name).c_str());
+  if (kind_.is_none()) return outlined(object);
   unchecked_.emplace_back(object, name);
   // The table orders nothing, so it serves only the framework whose stream is used.
   if (table_ != nullptr && (object.type().is(like_.type()) || table_of(object) == table_)) {
@@ -227,14 +266,27 @@ Array Exchange::write(nb::handle object, std::string_view name, Holds holds) {
 }
 
 Array Exchange::compact(nb::handle object, std::string_view name, Holds holds) {
+  has_copies_ = true;
+  if (kind_.is_none()) return read(make(nb::object(object[0]), nb::object(object[2])), name, holds);
   check_memory();
   return read(kept_.emplace_back(kind_.attr("compact")(object)), name, holds);
 }
 
-nb::object Exchange::make(const Shape& shape, const char* dtype) {
-  nb::list extents;
-  for (const std::int64_t extent : shape) extents.append(extent);
-  return kind_.attr("empty")(like_, nb::tuple(extents), dtype);
+nb::object Exchange::make(nb::handle shape, nb::handle dtype, bool channels_last) {
+  static const nb::handle empty = nb::str("empty").release();
+  if (!kind_.is_none()) return kind_.attr(empty)(like_, shape, dtype, channels_last);
+  Shape strides(nb::len(shape), 1);
+  for (std::size_t i = strides.size(); i-- > 1;)
+    strides[i - 1] =
+        strides[i] * std::min(nb::cast<std::int64_t>(shape[i]),
+                              (std::int64_t{1} << 62) / std::max<std::int64_t>(strides[i], 1));
+  return nb::make_tuple(shape, python_shape(strides), dtype);
+}
+
+void Exchange::queue(const Program& program) {
+  const std::size_t bytes = program.workspace_bytes();
+  if (bytes == 0 || borrow(program.device(), bytes)) return program.queue(stream_, workspace_);
+  program.device().with_workspace(bytes, stream_, [&](void* own) { program.queue(stream_, own); });
 }
 
 void Exchange::check_memory() {
@@ -247,10 +299,9 @@ void Exchange::check_memory() {
 }
 
 bool Exchange::borrow(const Device& device, std::size_t bytes) {
-  if (bytes <= room_) return true;
   const nb::gil_scoped_acquire gil;
-  if (kind_.attr("allocates_for_graphs").ptr() != Py_True && device.is_capturing(stream_))
-    return false;
+  static const nb::handle for_graphs = nb::str("allocates_for_graphs").release();
+  if (kind_.attr(for_graphs).ptr() != Py_True && device.is_capturing(stream_)) return false;
   auto count = static_cast<std::int64_t>(bytes);
   dlpack::Tensor prototype{nullptr, device_, 1, {dlpack::unsigned_integer, 8, 1},
                            &count,  nullptr, 0};
@@ -261,9 +312,10 @@ bool Exchange::borrow(const Device& device, std::size_t bytes) {
     scratch_.reset(managed, managed->deleter);
     workspace_ = static_cast<std::byte*>(managed->tensor.data) + managed->tensor.byte_offset;
   } else {
-    workspace_ = read(kept_.emplace_back(make({count / 4 + 1}, "float32")), "the workspace").data;
+    workspace_ = read(kept_.emplace_back(make(nb::make_tuple(count / 4 + 1), nb::str("float32"))),
+                      "the workspace")
+                     .data;
   }
-  room_ = bytes;
   return true;
 }
 

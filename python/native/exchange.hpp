@@ -4,19 +4,21 @@
 #include <nanobind/nanobind.h>
 
 #include <boost/container/small_vector.hpp>
+#include <list>
 #include <memory>
 #include <vector>
 
 #include "array.hpp"
-#include "backend/device.hpp"
 #include "dlpack.hpp"
+#include "plan/program.hpp"
 
 namespace gemmloom::python {
 
 namespace nb = nanobind;
 
 /// As frameworks name it: "bfloat16".
-const char* python_name(DType dtype);
+std::string_view python_name(DType dtype);
+nb::tuple python_shape(const Shape& shape);
 
 /// The elements that an array may have. `bytes` is any type of that size. A plain product
 /// has `factors`, which may be int8, and `results`, which may be int32.
@@ -25,26 +27,22 @@ enum class Holds { floats, factors, results, scales, int8, int32, indices, bytes
 /// Lives for one call, and keeps alive all that it hands out. It needs the GIL.
 class Exchange {
  public:
-  /// `kind` is an Arrays of _arrays.py. The array `like` decides the device and the stream.
-  Exchange(nb::handle kind, nb::handle like, std::string_view name);
+  /// `kind` is an Arrays of _arrays/. The array `like` decides the device and the stream. With a
+  /// kind of None, each array is an Outline: a shape, strides and the name of a type.
+  Exchange(nb::handle kind, nb::object like, std::string_view name);
 
-  /// The array `like`. Call it before any Python code can change that array.
-  [[nodiscard]] Array first(Holds holds = Holds::floats) const {
-    return array_of(first_, first_name_, holds);
-  }
+  /// Valid until any Python code runs.
+  dlpack::Tensor tensor_of(nb::handle object, std::string_view name, bool written);
   Array read(nb::handle object, std::string_view name, Holds holds = Holds::floats);
   /// Refuses one that is read-only.
   Array write(nb::handle object, std::string_view name, Holds holds = Holds::floats);
   /// A packed copy.
   Array compact(nb::handle object, std::string_view name, Holds holds = Holds::floats);
-  nb::object make(const Shape& shape, const char* dtype);
-  /// As Device::with_workspace, for `stream()`, and from the framework's memory. It is for use
-  /// without the GIL.
-  template <class Use>
-  void with_workspace(Device& device, std::size_t bytes, const Use& use) {
-    if (bytes == 0 || borrow(device, bytes)) return use(bytes == 0 ? nullptr : workspace_);
-    device.with_workspace(bytes, stream_, use);
-  }
+  [[nodiscard]] bool has_copies() const { return has_copies_; }
+  nb::object make(nb::handle shape, nb::handle dtype, bool channels_last = false);
+
+  /// Queues it on `stream()`, with a workspace from the framework. It is for use without the GIL.
+  void queue(const Program& program);
 
   /// One of cpu, cuda and rocm.
   [[nodiscard]] dlpack::Device device() const { return device_; }
@@ -74,22 +72,23 @@ class Exchange {
   void check_memory();
   /// False if the framework would take the memory back from a graph that is being captured.
   bool borrow(const Device& device, std::size_t bytes);
-  dlpack::Tensor tensor_of(nb::handle object, std::string_view name, bool written);
+  dlpack::Tensor outlined(nb::handle outline);
   [[nodiscard]] Array array_of(const dlpack::Tensor& tensor, std::string_view name,
                                Holds holds) const;
 
-  nb::handle kind_, like_;
+  nb::handle kind_;
+  nb::object like_;
   const dlpack::ExchangeTable* table_;
   dlpack::Device device_{};
   void* stream_ = nullptr;
   bool must_wait_ = false;  // the framework hides its stream
-  dlpack::Tensor first_{};
+  bool has_copies_ = false;
   std::string_view first_name_;
   std::vector<nb::object> kept_;
-  boost::container::small_vector<std::pair<nb::handle, std::string_view>, 8> unchecked_;
+  boost::container::small_vector<std::pair<nb::handle, std::string_view>, 16> unchecked_;
+  std::list<Shape> outlined_;
   std::shared_ptr<dlpack::ManagedTensor> scratch_;
   void* workspace_ = nullptr;
-  std::size_t room_ = 0;
 };
 
 }  // namespace gemmloom::python

@@ -1,50 +1,60 @@
 // The module gemmloom._native.
-#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
 
 #include <atomic>
 
-#include "conversions.hpp"
-#include "operations.hpp"
-#include "options.hpp"
-#include "problem/problem.hpp"
-#include "product.hpp"
+#include "repeats.hpp"
 
 namespace gemmloom::python {
 namespace {
 
-/// `call` is a Call of _calls.py, or only its first 12 fields. A tuple is the quickest way in.
-nb::object product(nb::handle kind, nb::handle call) {
-  const Py_ssize_t size = PyTuple_Check(call.ptr()) != 0 ? PyTuple_GET_SIZE(call.ptr()) : 0;
-  if (size != 12 && size != 23) throw nb::type_error("a call is a tuple of 12 or 23 fields");
-  const auto at = [&](int index) { return nb::handle(PyTuple_GET_ITEM(call.ptr(), index)); };
-  Arguments arguments{.kind = kind,
-                      .a = at(0),
-                      .b = at(1),
-                      .c = at(2),
-                      .out = at(3),
-                      .out_dtype = read_out_dtype(at(4)),
-                      .linear = at(7).ptr() == Py_True,
-                      .options = read_options(at(5), at(6), at(8), at(9), at(10), at(11))};
-  if (size == 12) return compute(arguments);
+void make_operation(Operation* at, std::string_view name, std::vector<std::string> names,
+                    std::size_t arrays, nb::object quantized, nb::object epilogue) {
+  const std::map<std::string_view, void (*)(Call&)> all{
+      {"product", product},
+      {"grouped_linear", grouped_linear},
+      {"grouped_weight_grad", grouped_weight_grad},
+      {"matmul_list", matmul_list},
+      {"moe", moe},
+      {"einsum", einsum},
+      {"conv", conv},
+      {"conv_input_grad", conv_input_grad},
+      {"conv_weight_grad", conv_weight_grad},
+      {"quantize", quantize},
+      {"dequantize", dequantize},
+      {"preshuffle", preshuffle}};
+  const bool has_out = names.at(arrays - 1) == "out";
+  new (at) Operation{all.at(name), std::move(names),     arrays,
+                     has_out,      std::move(quantized), std::move(epilogue)};
+}
 
-  read_fusion(arguments.options, at(14), at(15), at(16));
-  const Extras extras{.bias = at(12),
-                      .residual = at(13),
-                      .names = at(17),
-                      .tensors = at(18),
-                      .a_coding = at(19),
-                      .b_coding = at(20),
-                      .d_coding = at(21),
-                      .rule = parse_scale_rule(nb::cast<std::string_view>(at(22)))};
-  arguments.extras = &extras;
-  return compute(arguments);
+nb::list check(const Operation& operation, const nb::tuple& arguments) {
+  Call call(operation, nb::none(), arguments);
+  operation.add(call);
+  nb::list made;
+  for (const Result& result : call.made)
+    made.append(nb::make_tuple(result.dtype, result.channels_last));
+  return made;
+}
+
+nb::list format_rows() {
+  nb::list rows;
+  for (const Format& format : all_formats()) {
+    const TypeInfo& codes = info_of(format.codes);
+    rows.append(nb::make_tuple(format.name, codes.framework_name, codes.bits,
+                               is_any(format.codes, TypeInfo::zero_points),
+                               info_of(format.scale_type).framework_name, format.block,
+                               name_of(format.rule), format.has_outer_scale));
+  }
+  return rows;
 }
 
 /// Tells when the graph that an array's stream is capturing can no longer run.
 class GraphWatch {
  public:
   GraphWatch(nb::handle kind, nb::handle like) {
-    Exchange exchange(kind, like, "the array");
+    Exchange exchange(kind, nb::borrow(like), "the array");
     exchange.on_device([&](Device& device) {
       device.after_graph(exchange.stream(), [flag = ended_] { *flag = true; });
     });
@@ -68,14 +78,14 @@ NB_MODULE(_native, module) {
     }
   });
   module.attr("version") = GEMMLOOM_VERSION;
-  module.def("product", gemmloom::python::product);
-  module.def("quantize", gemmloom::python::quantize_array);
-  module.def("dequantize", gemmloom::python::dequantize_array);
-  module.def("preshuffle", gemmloom::python::preshuffle_array, nanobind::arg(), nanobind::arg(),
-             nanobind::arg(), nanobind::arg().none(), nanobind::arg().none(),
-             nanobind::arg().none(), nanobind::arg().none());
-  nanobind::class_<gemmloom::python::GraphWatch>(module, "GraphWatch")
-      .def(nanobind::init<nanobind::handle, nanobind::handle>())
-      .def("ended", &gemmloom::python::GraphWatch::ended);
-  gemmloom::python::define_operations(module);
+  using namespace gemmloom::python;
+  nb::set_leak_warnings(false);  // the table of repeats outlives the interpreter
+  module.attr("formats") = format_rows();
+  nb::class_<Operation>(module, "Operation")
+      .def("__init__", make_operation)
+      .def("run", run, nb::arg(), nb::arg(), nb::arg().none())
+      .def("check", check);
+  nb::class_<GraphWatch>(module, "GraphWatch")
+      .def(nb::init<nb::handle, nb::handle>())
+      .def("ended", &GraphWatch::ended);
 }

@@ -2,33 +2,13 @@
 // launches. A model's steps do, as frameworks' allocators hand out the same memory again.
 #pragma once
 
-#include <memory>
-
-#include "array_set.hpp"
-#include "plan/bound_plan.hpp"
+#include "call.hpp"
 
 namespace gemmloom::python {
 
-/// All that decides whether a call is valid, and what it launches.
-class Signature {
- public:
-  void add(std::int64_t word) { words_.push_back(word); }
-  void add(const ArraySet& arrays);
-  /// Leaves out its views. It refers to the strings of `options` from then on.
-  void add(const Options& options);
-
-  // Both need the GIL.
-  /// Null if there is none.
-  [[nodiscard]] std::shared_ptr<const BoundPlan> recall() const;
-  void remember(std::shared_ptr<const BoundPlan> bound) const;
-
- private:
-  struct Entry;
-  void add(std::string_view text);
-  [[nodiscard]] Entry& slot() const;
-
-  boost::container::static_vector<std::int64_t, (2 * max_dimensions + 2) * role_count + 64> words_;
-  boost::container::static_vector<std::string_view, max_epilogue_tensors + 2> texts_;
-};
+/// Returns the list of results. If `admits` is not None, it is shown the call's arrays first, and
+/// None is returned unless it says yes.
+nb::object run(const Operation& operation, nb::handle kind, const nb::tuple& arguments,
+               nb::handle admits);
 
 }  // namespace gemmloom::python

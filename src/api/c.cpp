@@ -140,6 +140,19 @@ gemmloom_status gemmloom_preshuffle(int64_t a_dtype, const gemmloom_view* b, voi
   });
 }
 
+gemmloom_status gemmloom_format_named(const char* name, gemmloom_format* format) {
+  return status_of([&] {
+    const Format& found = format_named(&required(name, "name"));
+    required(format, "format") = {static_cast<int64_t>(found.codes),
+                                  static_cast<int64_t>(found.scale_type), found.block,
+                                  static_cast<int64_t>(found.rule), found.has_outer_scale ? 1 : 0};
+  });
+}
+
+gemmloom_status gemmloom_precompile(const char* recording, int64_t most_rows) {
+  return status_of([&] { precompile(&required(recording, "recording"), most_rows); });
+}
+
 gemmloom_status gemmloom_release_memory() { return status_of(release_memory); }
 
 gemmloom_status gemmloom_plan_create(const gemmloom_view* a, const gemmloom_view* b,

@@ -96,14 +96,16 @@ Scales read_scales(const gemmloom_scales* given, std::string_view name) {
           set.row_offset,
           set.column_offset,
           optional_view(set.zero_points, name, "zero_points"),
-          optional_view(set.group_index, name, "group_index")};
+          optional_view(set.group_index, name, "group_index"),
+          optional_view(set.outer, name, "outer")};
 }
 
 OutputScales read_scales(const gemmloom_output_scales* given, std::string_view name) {
   if (given == nullptr) return {};
   const gemmloom_output_scales set = read_sized(given, name, 40);
   return {optional_view(set.values, name, "values"), set.block_rows, set.block_columns,
-          read_enum(set.rule, ScaleRule::given, name, "rule")};
+          read_enum(set.rule, ScaleRule::given, name, "rule"),
+          optional_view(set.outer, name, "outer")};
 }
 
 Options read_options(const gemmloom_options* given, bool tensor_c) {
@@ -136,6 +138,7 @@ Options read_options(const gemmloom_options* given, bool tensor_c) {
   options.groups = {read_enum(set.grouping, Grouping::depth, "options", "grouping"),
                     optional_view(set.group_sizes, "options", "group_sizes")};
   options.a_rows = optional_view(set.a_rows, "options", "a_rows");
+  if (set.input_format != nullptr) options.input_format = set.input_format;
   return options;
 }
 
@@ -209,8 +212,8 @@ Operands read_operands(const gemmloom_operands* given) {
   check_beta(set.c, set.beta, "operands->c");
   Operands operands{set.a, set.b, set.c, set.d, {}, set.beta, set.bias, set.residual};
   if (set.alpha != nullptr) operands.alpha = *set.alpha;
-  operands.a_scales = {set.a_scales, set.a_zero_points, set.a_group_index};
-  operands.b_scales = {set.b_scales, set.b_zero_points, set.b_group_index};
+  operands.a_scales = {set.a_scales, set.a_zero_points, set.a_group_index, set.a_outer_scales};
+  operands.b_scales = {set.b_scales, set.b_zero_points, set.b_group_index, set.b_outer_scales};
   operands.d_scales = set.d_scales;
   operands.group_sizes = set.group_sizes;
   operands.a_rows = set.a_rows;

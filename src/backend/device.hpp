@@ -61,6 +61,8 @@ class Device {
 
   [[nodiscard]] virtual const Chip& chip() const = 0;
   [[nodiscard]] virtual bool emulated() const = 0;
+  /// See dry_run.hpp.
+  [[nodiscard]] virtual bool dry() const { return false; }
   /// For people: "NVIDIA H100 80GB HBM3", or "CPU emulator of h100".
   [[nodiscard]] virtual std::string name() const = 0;
 

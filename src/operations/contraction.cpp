@@ -8,7 +8,7 @@
 #include <utility>
 
 #include "gemmloom/kernel/core/numbers.hpp"
-#include "operations/permute.hpp"
+#include "operations/tensors.hpp"
 
 namespace gemmloom {
 namespace {
@@ -261,7 +261,7 @@ Route choose_route(const Contraction& contraction, bool reads_c) {
 }
 
 /// Moves a term to the workspace, in the order of the route's levels. Gives it as it was and is.
-std::pair<ConstTensor, ConstTensor> relocate(Sequence& sequence, Route& route, Term term) {
+std::pair<ConstTensor, ConstTensor> relocate(Program& program, Route& route, Term term) {
   const Level& line = term <= b ? route.depth : route.columns;
   std::vector<Level> levels = route.loops;
   levels.insert(levels.end(), {route.batch, term == b ? route.columns : route.rows, line});
@@ -277,14 +277,14 @@ std::pair<ConstTensor, ConstTensor> relocate(Sequence& sequence, Route& route, T
     }
   }
   ConstTensor after =
-      reserve_tensor(sequence, before.dtype, before.shape, term <= b ? line.end - line.first : 0);
+      reserve_tensor(program, before.dtype, before.shape, term <= b ? line.end - line.first : 0);
   route.of.data[term] = after.data;
   for (std::size_t i = 0; i < order.size(); ++i) order[i]->strides[term] = after.strides[i];
   return {std::move(before), std::move(after)};
 }
 
-void add_route(Sequence& sequence, Route route, Options options) {
-  if (sequence.device().emulated()) {
+void add_route(Program& program, Route route, Options options) {
+  if (program.device().emulated()) {
     check_emulator_limit({.m = route.rows.extent,
                           .n = route.columns.extent,
                           .k = route.depth.extent,
@@ -297,21 +297,21 @@ void add_route(Sequence& sequence, Route route, Options options) {
   }
   for (const Term term : {a, b, c}) {
     if (!route.copied(term)) continue;
-    const auto [given, copy] = relocate(sequence, route, term);
-    add_permute(sequence, given, copy);
+    const auto [given, copy] = relocate(program, route, term);
+    add_permute(program, given, copy);
   }
   const auto [result, stored] =
-      route.copied(d) ? relocate(sequence, route, d) : std::pair<ConstTensor, ConstTensor>();
+      route.copied(d) ? relocate(program, route, d) : std::pair<ConstTensor, ConstTensor>();
   const std::optional<Fold> fold = route.folds_a ? route.fold() : std::nullopt;
   for (int64_t turn = 0; turn < route.launches(); ++turn) {
     const ConstView left = route.matrices(a, turn), right = route.matrices(b, turn);
     const View to = writable(route.matrices(d, turn));
     if (options.beta != 0) options.c = route.matrices(c, turn);
-    sequence.add_product(
+    program.add_product(
         fold ? describe(*fold, left, right, to, options) : describe(left, right, to, options),
         operands_of(left, right, to, options), options);
   }
-  if (route.copied(d)) add_permute(sequence, stored, result);
+  if (route.copied(d)) add_permute(program, stored, result);
 }
 
 std::uint64_t bits_of_one(DType dtype) {
@@ -320,7 +320,7 @@ std::uint64_t bits_of_one(DType dtype) {
 }
 
 /// Sums A over the indices that it alone has, as its product with a vector of ones.
-void sum_lone_indices(Sequence& sequence, Contraction& whole, const Options& options) {
+void sum_lone_indices(Program& program, Contraction& whole, const Options& options) {
   const auto lone = [](const Index& index) { return !index.in[b] && !index.in[d]; };
   if (std::ranges::none_of(whole.indices, lone)) return;
   std::ranges::sort(whole.indices, {}, [](const Index& index) { return index.strides[a]; });
@@ -337,17 +337,17 @@ void sum_lone_indices(Sequence& sequence, Contraction& whole, const Options& opt
   }
   std::erase_if(whole.indices, lone);
   if (ones > max_extent) throw InvalidArgument("a sum cannot have 2^31 terms or more");
-  const ConstTensor vector = reserve_tensor(sequence, whole.input, {ones});
-  add_permute(sequence, {nullptr, whole.input, {0}, {0}}, vector, bits_of_one(whole.input));
+  const ConstTensor vector = reserve_tensor(program, whole.input, {ones});
+  add_permute(program, {nullptr, whole.input, {0}, {0}}, vector, bits_of_one(whole.input));
   sum.data[b] = vector.data;
-  sum.data[d] = whole.data[a] = reserve_tensor(sequence, whole.input, {sums}).data;
-  add_route(sequence, choose_route(sum, false),
+  sum.data[d] = whole.data[a] = reserve_tensor(program, whole.input, {sums}).data;
+  add_route(program, choose_route(sum, false),
             {.max_sms = options.max_sms, .emulator_limit = options.emulator_limit});
 }
 
 }  // namespace
 
-void add_contraction(Sequence& sequence, Contraction contraction, const Options& options) {
+void add_contraction(Program& program, Contraction contraction, const Options& options) {
   std::vector<Index>& indices = contraction.indices;
   std::erase_if(indices, [](const Index& index) { return index.extent == 1; });
   const auto empty = [](const Index& index) { return index.extent == 0; };
@@ -359,10 +359,10 @@ void add_contraction(Sequence& sequence, Contraction contraction, const Options&
     indices.push_back({0, {true, true}});
   }
   for (int factor = 0; factor < 2; ++factor) {
-    sum_lone_indices(sequence, contraction, options);
+    sum_lone_indices(program, contraction, options);
     contraction = exchange_factors(std::move(contraction));
   }
-  add_route(sequence, choose_route(contraction, options.beta != 0), options);
+  add_route(program, choose_route(contraction, options.beta != 0), options);
 }
 
 }  // namespace gemmloom

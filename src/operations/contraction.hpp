@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "operations/sequence.hpp"
+#include "plan/program.hpp"
 
 namespace gemmloom {
 
@@ -24,7 +24,7 @@ struct Contraction {
   DType input = DType::bf16, output = DType::bf16;
 };
 
-/// The tensors must have been checked, and declared to `sequence`.
-void add_contraction(Sequence& sequence, Contraction contraction, const Options& options);
+/// The tensors must have been checked, and declared to `program`.
+void add_contraction(Program& program, Contraction contraction, const Options& options);
 
 }  // namespace gemmloom

@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "gemmloom/kernel/core/numbers.hpp"
-#include "operations/permute.hpp"
+#include "operations/tensors.hpp"
 
 namespace gemmloom {
 namespace {
@@ -136,34 +136,34 @@ std::optional<ConstView> in_place(const ConstTensor& tensor, std::size_t column_
   return view && has_lines(*view) && tensor.shape.back() == channels ? view : std::nullopt;
 }
 
-ConstTensor add_copy(Sequence& sequence, const ConstTensor& tensor, std::size_t line_rank,
+ConstTensor add_copy(Program& program, const ConstTensor& tensor, std::size_t line_rank,
                      int64_t channels) {
   ConstTensor copy =
-      reserve_tensor(sequence, tensor.dtype, with_channels(tensor.shape, channels), line_rank);
-  add_permute(sequence, tensor, copy);
+      reserve_tensor(program, tensor.dtype, with_channels(tensor.shape, channels), line_rank);
+  add_permute(program, tensor, copy);
   return copy;
 }
 
 /// A factor's matrices: its own, or a copy's, whose further channels are zeros.
-ConstView factor(Sequence& sequence, const ConstTensor& tensor, std::size_t column_rank,
+ConstView factor(Program& program, const ConstTensor& tensor, std::size_t column_rank,
                  int64_t channels) {
   if (const auto view = in_place(tensor, column_rank, channels)) return *view;
-  return as_matrices(add_copy(sequence, tensor, column_rank, channels), column_rank).value();
+  return as_matrices(add_copy(program, tensor, column_rank, channels), column_rank).value();
 }
 
 /// Where a GEMM writes a result: in place, or in the workspace until `deliver`.
 class Destination {
  public:
-  Destination(Sequence& sequence, ConstTensor tensor, std::size_t column_rank, int64_t channels)
+  Destination(Program& program, ConstTensor tensor, std::size_t column_rank, int64_t channels)
       : tensor_(std::move(tensor)) {
     if (!in_place(tensor_, column_rank, channels))
-      staged_ = reserve_tensor(sequence, tensor_.dtype, with_channels(tensor_.shape, channels));
+      staged_ = reserve_tensor(program, tensor_.dtype, with_channels(tensor_.shape, channels));
     view_ = as_matrices(staged_ ? *staged_ : tensor_, column_rank).value();
   }
 
   [[nodiscard]] const ConstView& matrices() const { return view_; }
-  void deliver(Sequence& sequence) const {
-    if (staged_) add_permute(sequence, *staged_, tensor_);
+  void deliver(Program& program) const {
+    if (staged_) add_permute(program, *staged_, tensor_);
   }
 
  private:
@@ -203,7 +203,7 @@ Fold fold_of(const ConstTensor& images, const Axes& axes) {
 class Patches {
  public:
   /// `images` is (GEMM's batch, images, spatial sizes, channels).
-  Patches(Sequence& sequence, ConstTensor images, Axes axes) : channels_(images.shape.back()) {
+  Patches(Program& program, ConstTensor images, Axes axes) : channels_(images.shape.back()) {
     const bool empty = element_count(images.shape) == 0;
     int64_t taps = 1;
     for (std::size_t i = 0; i < axes.size(); ++i) {
@@ -226,13 +226,13 @@ class Patches {
     const bool foldable = images.strides.back() == 1 && why_not_fold(fold_, first()) == nullptr;
     if (pointwise && !foldable) {
       fold_ = {};
-      view_ = factor(sequence, images, 1, images.shape.back());
+      view_ = factor(program, images, 1, images.shape.back());
       return;
     }
     if (!foldable) {
       channels_ =
           detail::round_up<int64_t>(channels_, detail::vector_bytes / element_bytes(images.dtype));
-      images = add_copy(sequence, images, 1, channels_);
+      images = add_copy(program, images, 1, channels_);
       fold_ = fold_of(images, axes);
     }
     view_ = first();
@@ -246,9 +246,9 @@ class Patches {
     view_ = transposed(view_);
   }
 
-  void add_product(Sequence& sequence, const ConstView& b, const View& d,
+  void add_product(Program& program, const ConstView& b, const View& d,
                    const Options& options) const {
-    sequence.add_product(
+    program.add_product(
         fold_.present() ? describe(fold_, view_, b, d, options) : describe(view_, b, d, options),
         operands_of(view_, b, d, options), options);
   }
@@ -270,7 +270,7 @@ ConstView cut_like(ConstView view, const ConstView& d, bool by_images) {
 }
 
 /// The forward convolution, or the input's gradient. The tensors are by_groups.
-void add_filtering(Sequence& sequence, ConstTensor images, const ConstTensor& filters,
+void add_filtering(Program& program, ConstTensor images, const ConstTensor& filters,
                    ConstTensor result, std::optional<ConstTensor> residual, const Axes& axes,
                    Options options) {
   if (element_count(result.shape) == 0) return;
@@ -285,19 +285,19 @@ void add_filtering(Sequence& sequence, ConstTensor images, const ConstTensor& fi
     result = exchanged(result, 0, 1);
     if (residual) residual = exchanged(*residual, 0, 1);
   }
-  const Patches patches(sequence, std::move(images), axes);
-  const ConstView b = transposed(factor(sequence, filters, axes.size() + 1, patches.channels()));
-  const Destination destination(sequence, std::move(result), 1, columns);
+  const Patches patches(program, std::move(images), axes);
+  const ConstView b = transposed(factor(program, filters, axes.size() + 1, patches.channels()));
+  const Destination destination(program, std::move(result), 1, columns);
   const ConstView& d = destination.matrices();
   if (residual) {
-    if (!as_matrices(*residual, 1)) residual = add_copy(sequence, *residual, 0, columns);
+    if (!as_matrices(*residual, 1)) residual = add_copy(program, *residual, 0, columns);
     options.residual = as_matrices(*residual, 1).value();
   }
   if (options.bias.rows != 0) options.bias = cut_like(options.bias, d, by_images);
   for (Epilogue::Tensor& tensor : options.epilogue.tensors)
     tensor.view = cut_like(tensor.view, d, by_images);
-  patches.add_product(sequence, b, writable(d), options);
-  destination.deliver(sequence);
+  patches.add_product(program, b, writable(d), options);
+  destination.deliver(program);
 }
 
 void check_epilogue(TensorArguments& arguments, const Options& options) {
@@ -332,28 +332,24 @@ TensorSizes conv_shape(const TensorSizes& x, const TensorSizes& weight,
   return result_shape(x, weight, axes_of(x, weight, convolution));
 }
 
-BoundCall conv_call(Device& device, const ConstTensor& x, const ConstTensor& weight,
-                    const Tensor& y, const Convolution& convolution, const Options& options,
-                    const ConstTensor& residual) {
+void add_conv(Program& program, const ConstTensor& x, const ConstTensor& weight, const Tensor& y,
+              const Convolution& convolution, const Options& options, const ConstTensor& residual) {
   refuse_tensor_options("a convolution", options, {"alpha", "bias", "activation", "epilogue"});
   const Axes axes = axes_of(x.shape, weight.shape, convolution);
   const int64_t groups = convolution.groups;
-  Sequence sequence(device, options);
-  TensorArguments arguments(sequence, {x, "the input"}, {weight, "the weight"}, {y, "the result"},
+  TensorArguments arguments(program, {x, "the input"}, {weight, "the weight"}, {y, "the result"},
                             result_shape(x.shape, weight.shape, axes));
   check_epilogue(arguments, options);
   std::optional<ConstTensor> added;
   if (!residual.shape.empty())
     added = by_groups(arguments.addend({residual, "the residual"}), 1, groups);
-  add_filtering(sequence, by_groups(arguments.left, 1, groups),
+  add_filtering(program, by_groups(arguments.left, 1, groups),
                 by_groups(arguments.right, 0, groups), by_groups(arguments.result, 1, groups),
                 std::move(added), axes, options);
-  return std::move(sequence).finish();
 }
 
-BoundCall conv_input_grad_call(Device& device, const ConstTensor& dy, const ConstTensor& weight,
-                               const Tensor& dx, const Convolution& convolution,
-                               const Options& options) {
+void add_conv_input_grad(Program& program, const ConstTensor& dy, const ConstTensor& weight,
+                         const Tensor& dx, const Convolution& convolution, const Options& options) {
   refuse_tensor_options("a convolution's gradient", options, {"alpha"});
   Axes axes = axes_of(dx.shape, weight.shape, convolution, dy.shape);
   for (Fold::Axis& axis : axes) {
@@ -365,52 +361,30 @@ BoundCall conv_input_grad_call(Device& device, const ConstTensor& dy, const Cons
             .divisor = axis.step};
   }
   const int64_t groups = convolution.groups;
-  Sequence sequence(device, options);
-  const TensorArguments arguments(sequence, {dy, "dy"}, {weight, "the weight"}, {dx, "the result"},
+  const TensorArguments arguments(program, {dy, "dy"}, {weight, "the weight"}, {dx, "the result"},
                                   dx.shape);
-  add_filtering(sequence, by_groups(arguments.left, 1, groups),
+  add_filtering(program, by_groups(arguments.left, 1, groups),
                 exchanged(by_groups(arguments.right, 0, groups), 1, axes.size() + 2),
                 by_groups(arguments.result, 1, groups), std::nullopt, axes, options);
-  return std::move(sequence).finish();
 }
 
-BoundCall conv_weight_grad_call(Device& device, const ConstTensor& dy, const ConstTensor& x,
-                                const Tensor& dw, const Convolution& convolution,
-                                const Options& options) {
+void add_conv_weight_grad(Program& program, const ConstTensor& dy, const ConstTensor& x,
+                          const Tensor& dw, const Convolution& convolution,
+                          const Options& options) {
   refuse_tensor_options("a convolution's gradient", options, {"alpha"});
   const Axes axes = axes_of(x.shape, dw.shape, convolution, dy.shape);
   const int64_t groups = convolution.groups;
-  Sequence sequence(device, options);
-  const TensorArguments arguments(sequence, {dy, "dy"}, {x, "the input"}, {dw, "the result"},
+  const TensorArguments arguments(program, {dy, "dy"}, {x, "the input"}, {dw, "the result"},
                                   dw.shape);
-  if (element_count(dw.shape) == 0) return {};
-  Patches patches(sequence, by_groups(arguments.right, 1, groups), axes);
+  if (element_count(dw.shape) == 0) return;
+  Patches patches(program, by_groups(arguments.right, 1, groups), axes);
   patches.transpose();
   const ConstView b =
-      factor(sequence, by_groups(arguments.left, 1, groups), 1, dw.shape[0] / groups);
-  const Destination destination(sequence, by_groups(arguments.result, 0, groups), axes.size() + 1,
+      factor(program, by_groups(arguments.left, 1, groups), 1, dw.shape[0] / groups);
+  const Destination destination(program, by_groups(arguments.result, 0, groups), axes.size() + 1,
                                 patches.channels());
-  patches.add_product(sequence, b, writable(transposed(destination.matrices())), options);
-  destination.deliver(sequence);
-  return std::move(sequence).finish();
-}
-
-void conv(const ConstTensor& x, const ConstTensor& weight, const Tensor& y,
-          const Convolution& convolution, const Options& options, const ConstTensor& residual) {
-  Device& device = open_device({}, options.emulate);
-  conv_call(device, x, weight, y, convolution, options, residual).run(device, options.stream);
-}
-
-void conv_input_grad(const ConstTensor& dy, const ConstTensor& weight, const Tensor& dx,
-                     const Convolution& convolution, const Options& options) {
-  Device& device = open_device({}, options.emulate);
-  conv_input_grad_call(device, dy, weight, dx, convolution, options).run(device, options.stream);
-}
-
-void conv_weight_grad(const ConstTensor& dy, const ConstTensor& x, const Tensor& dw,
-                      const Convolution& convolution, const Options& options) {
-  Device& device = open_device({}, options.emulate);
-  conv_weight_grad_call(device, dy, x, dw, convolution, options).run(device, options.stream);
+  patches.add_product(program, b, writable(transposed(destination.matrices())), options);
+  destination.deliver(program);
 }
 
 }  // namespace gemmloom

@@ -139,15 +139,13 @@ TensorSizes einsum_shape(std::string_view spec, const TensorSizes& a, const Tens
   return Subscripts(spec, a, b).shape();
 }
 
-BoundCall einsum_call(Device& device, std::string_view spec, const ConstTensor& a,
-                      const ConstTensor& b, const Tensor& d, const Options& given,
-                      const ConstTensor& c) {
+void add_einsum(Program& program, std::string_view spec, const ConstTensor& a, const ConstTensor& b,
+                const Tensor& d, const Options& given, const ConstTensor& c) {
   refuse_tensor_options("einsum", given, {"alpha", "beta"});
   Options options = given;
   options.beta = given.beta.value_or(c.data != nullptr ? 1 : 0);
   const Subscripts subscripts(spec, a.shape, b.shape);
-  Sequence sequence(device, options);
-  TensorArguments arguments(sequence, {a, "a"}, {b, "b"}, {d, "the result"}, subscripts.shape());
+  TensorArguments arguments(program, {a, "a"}, {b, "b"}, {d, "the result"}, subscripts.shape());
   const ConstTensor addend =
       options.beta != 0 ? arguments.addend({c, "c, which beta asks for,"}) : ConstTensor{};
 
@@ -170,14 +168,7 @@ BoundCall einsum_call(Device& device, std::string_view spec, const ConstTensor& 
       index.strides[term] += tensor.strides[i];  // a repeated label walks the diagonal
     }
   }
-  add_contraction(sequence, std::move(contraction), options);
-  return std::move(sequence).finish();
-}
-
-void einsum(std::string_view spec, const ConstTensor& a, const ConstTensor& b, const Tensor& d,
-            const Options& options, const ConstTensor& c) {
-  Device& device = open_device({}, options.emulate);
-  einsum_call(device, spec, a, b, d, options, c).run(device, options.stream);
+  add_contraction(program, std::move(contraction), options);
 }
 
 }  // namespace gemmloom

@@ -13,9 +13,9 @@
 
 #include "gemmloom/kernel/core/listing.hpp"
 #include "operations/operations.hpp"
-#include "operations/sequence.hpp"
 #include "operations/unused_options.hpp"
 #include "plan/operand.hpp"
+#include "plan/program.hpp"
 #include "plan/sources.hpp"
 #include "select/selector.hpp"
 #include "support/log.hpp"
@@ -43,17 +43,17 @@ struct Product {
 using Products = std::vector<const Product*>;
 
 /// As check_arguments, but compares only those whose spans meet, for a list may be long.
-void use_all(Sequence& sequence, std::vector<Argument> arguments) {
+void use_all(Program& program, std::vector<Argument> arguments) {
   const auto start = [](const Argument& argument) { return global(argument.first).address; };
   std::ranges::stable_sort(arguments, {}, start);
   std::vector<Argument> meeting;
   detail::u64 end = 0;
   for (Argument& argument : arguments) {
-    if (start(argument) >= end) sequence.use(std::exchange(meeting, {}));
+    if (start(argument) >= end) program.use(std::exchange(meeting, {}));
     end = std::max(end, start(argument) + static_cast<detail::u64>(argument.matrix.span()));
     meeting.push_back(std::move(argument));
   }
-  sequence.use(meeting);
+  program.use(meeting);
 }
 
 /// Whether a listed kernel could compute it where it lies, and it is small enough to gain by that.
@@ -133,6 +133,7 @@ const std::optional<ListKernel>& kernel_of(Device& device, const Problem& proble
       return std::nullopt;
     }
     if (config.sms > 0) return std::nullopt;
+    record(device, problem, options.config, {options.batch_invariant});
     log_line("a list like {} of {}x{}x{} on {}: {}", problem.batch, problem.m, problem.n, problem.k,
              device.name(), to_string(config));
     return ListKernel{config, device.load(list_source(config.spec))};
@@ -143,8 +144,8 @@ const std::optional<ListKernel>& kernel_of(Device& device, const Problem& proble
 /// Fills launches of one kernel with products.
 class Launches {
  public:
-  Launches(Sequence& sequence, ListKernel kernel, double alpha)
-      : sequence_(sequence), kernel_(std::move(kernel)) {
+  Launches(Program& program, ListKernel kernel, double alpha)
+      : program_(program), kernel_(std::move(kernel)) {
     params_.alpha = static_cast<float>(alpha);
     params_.alpha_f64 = alpha;
   }
@@ -154,7 +155,7 @@ class Launches {
     const detail::Spec& spec = kernel_.config.spec;
     Problem problem = product.problem;
     problem.listed = true;
-    const Partition partition(problem, sequence_.device().chip(), kernel_.config);
+    const Partition partition(problem, program_.device().chip(), kernel_.config);
     if (needs_copy(problem, spec, Side::a) || needs_copy(problem, spec, Side::b) ||
         partition.tiles > most_workgroups) {
       return false;
@@ -183,20 +184,20 @@ class Launches {
 
   void flush() {
     if (count_ == 0) return;
-    sequence_.add([kernel = kernel_.kernel, params = params_, workgroups = workgroups_](
-                      const Launcher& launcher) { launcher.launch(*kernel, params, workgroups); });
+    program_.add(*kernel_.kernel, workgroups_,
+                 [params = params_](const Program::Places&) { return params; });
     count_ = workgroups_ = 0;
   }
 
  private:
-  Sequence& sequence_;
+  Program& program_;
   ListKernel kernel_;
   ListParams params_{};
   u32 count_ = 0, workgroups_ = 0;
 };
 
 /// Adds launches for products of one kind, and appends to `alone` those that they leave out.
-void add_shared(Sequence& sequence, Products products, const Options& options, Products& alone) {
+void add_shared(Program& program, Products products, const Options& options, Products& alone) {
   // The longest tiles start first. One that would outlast a launch for each product is split
   // along K instead, which only a launch of its own can do.
   std::ranges::stable_sort(products, [](const Product* left, const Product* right) {
@@ -208,12 +209,12 @@ void add_shared(Sequence& sequence, Products products, const Options& options, P
   products.erase(products.begin(), first);
 
   std::optional<ListKernel> kernel;
-  if (products.size() > 1) kernel = kernel_of(sequence.device(), representative(products), options);
+  if (products.size() > 1) kernel = kernel_of(program.device(), representative(products), options);
   if (!kernel) {
     alone.insert(alone.end(), products.begin(), products.end());
     return;
   }
-  Launches launches(sequence, *kernel, options.alpha);
+  Launches launches(program, *kernel, options.alpha);
   for (const Product* product : products) {
     if (!launches.add(*product)) alone.push_back(product);
   }
@@ -222,8 +223,8 @@ void add_shared(Sequence& sequence, Products products, const Options& options, P
 
 }  // namespace
 
-BoundCall list_call(Device& device, const std::vector<ListedProduct>& products,
-                    const Options& options) {
+void add_list(Program& program, const std::vector<ListedProduct>& products,
+              const Options& options) {
   refuse_options("matmul_list", options, {"alpha", "activation"});
   std::vector<Product> all;
   std::vector<Argument> arguments;
@@ -232,7 +233,7 @@ BoundCall list_call(Device& device, const std::vector<ListedProduct>& products,
     Problem problem;
     try {
       problem = describe(a, b, d, options);
-      if (device.emulated()) check_emulator_limit(problem, options.emulator_limit);
+      if (program.device().emulated()) check_emulator_limit(problem, options.emulator_limit);
     } catch (const InvalidArgument& error) {
       throw InvalidArgument(fmt::format("product {}: {}", i, error.what()));
     }
@@ -242,26 +243,19 @@ BoundCall list_call(Device& device, const std::vector<ListedProduct>& products,
     arguments.push_back({problem.matrix_d(), d.data, fmt::format("product {}'s D", i), true});
     all.push_back({std::move(problem), operands_of(a, b, d, options)});
   }
-  Sequence sequence(device, options);
-  use_all(sequence, std::move(arguments));
+  use_all(program, std::move(arguments));
 
   // A shared launch has a workgroup for each tile, so it cannot keep to some SMs.
   const bool may_share = options.max_sms == 0;
   std::map<decltype(kind_of({})), Products> kinds;
   Products alone;
   for (const Product& product : all) {
-    const bool shares = may_share && suits_list(product.problem, device.chip());
+    const bool shares = may_share && suits_list(product.problem, program.device().chip());
     (shares ? kinds[kind_of(product.problem)] : alone).push_back(&product);
   }
-  for (const auto& kind : kinds) add_shared(sequence, kind.second, options, alone);
+  for (const auto& kind : kinds) add_shared(program, kind.second, options, alone);
   for (const Product* product : alone)
-    sequence.add_product(product->problem, product->operands, options);
-  return std::move(sequence).finish();
-}
-
-void matmul_list(const std::vector<ListedProduct>& products, const Options& options) {
-  Device& device = open_device({}, options.emulate);
-  list_call(device, products, options).run(device, options.stream);
+    program.add_product(product->problem, product->operands, options);
 }
 
 }  // namespace gemmloom

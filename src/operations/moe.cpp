@@ -8,12 +8,12 @@
 
 #include "gemmloom/kernel/core/routing.hpp"
 #include "operations/operations.hpp"
-#include "operations/preshuffle.hpp"
-#include "operations/sequence.hpp"
 #include "operations/unused_options.hpp"
-#include "plan/kernel_for.hpp"
-#include "plan/quantize_plan.hpp"
+#include "plan/operand.hpp"
+#include "plan/program.hpp"
 #include "plan/sources.hpp"
+#include "problem/field_values.hpp"
+#include "problem/sheet.hpp"
 #include "problem/views.hpp"
 
 namespace gemmloom {
@@ -23,22 +23,17 @@ using detail::ceil_div;
 using detail::u32;
 using std::int64_t;
 
+/// The helper kernels' variants, for few and for many choices.
+constexpr std::array route_threads{256, 1024};
+constexpr std::array rows_in_flight{2, 4, 8};
+
 /// The values that share a scale, with an input format.
 constexpr int64_t scale_block = 128;
-
-Matrix matrix_of(const ConstView& view) {
-  return {view.rows, view.columns, 1, element_bytes(view.dtype), layout_of(view)};
-}
 
 void check_matrix(const ConstView& view, std::string_view name, Use use) {
   check_view(view, name, use);
   if (view.batch != 1)
     throw InvalidArgument(fmt::format("{} has a batch of {}: it must be 1", name, view.batch));
-}
-
-void check_floats(const ConstView& view, std::string_view name) {
-  if (view.dtype < DType::f64) return;
-  throw InvalidArgument(fmt::format("{} is {}: use bf16, f16 or f32", name, name_of(view.dtype)));
 }
 
 void check_dimensions(const ConstView& view, std::string_view name, int64_t rows, int64_t columns,
@@ -52,9 +47,8 @@ void check_routing(const Routing& routing, int64_t tokens) {
   const ConstView& ids = routing.ids;
   check_matrix(ids, "the matrix of ids", Use::addend);
   check_matrix(routing.weights, "the matrix of routing weights", Use::addend);
-  if (ids.dtype != DType::int32 && ids.dtype != DType::int64)
-    throw InvalidArgument(fmt::format("the ids are {}: use int32 or int64", name_of(ids.dtype)));
-  check_floats(routing.weights, "the matrix of routing weights");
+  require_type(ids.dtype, TypeInfo::index, "the matrix of ids");
+  require_type(routing.weights.dtype, TypeInfo::narrow, "the matrix of routing weights");
   check_dimensions(ids, "the matrix of ids", tokens, ids.columns, "tokens x choices");
   check_dimensions(routing.weights, "the matrix of routing weights", tokens, ids.columns,
                    "tokens x choices");
@@ -62,10 +56,7 @@ void check_routing(const Routing& routing, int64_t tokens) {
     throw InvalidArgument(fmt::format("there are {} ids, and one call can have {}",
                                       tokens * ids.columns, max_extent));
   }
-  if (routing.input_format && !is_fp8(*routing.input_format)) {
-    throw InvalidArgument(
-        fmt::format("the input format is {}: use an FP8 type", name_of(*routing.input_format)));
-  }
+  if (routing.input_format) require_type(*routing.input_format, TypeInfo::fp8, "the input format");
 }
 
 /// `result` is the type of the layer's sums, as they are stored.
@@ -89,8 +80,8 @@ int64_t check_shapes(const ConstView& x, const Experts& gate_up, const Experts& 
                      const Routing& routing, const View& y, const Options& options) {
   check_matrix(x, "x", Use::factor);
   check_matrix(y, "y", Use::result);
-  check_floats(x, "x");
-  check_floats(y, "y");
+  require_type(x.dtype, TypeInfo::narrow, "x");
+  require_type(y.dtype, TypeInfo::narrow, "y");
   check_routing(routing, x.rows);
   // Their strides are the products' to check, as those of a preshuffled one are ignored.
   const ConstView& first = gate_up.weights;
@@ -119,31 +110,6 @@ int64_t check_shapes(const ConstView& x, const Experts& gate_up, const Experts& 
   return hidden;
 }
 
-/// Values in the workspace: floats, or codes with their scales.
-struct Activations {
-  View values{};
-  OutputScales scales{};
-
-  /// Its rows are padded to whole vectors.
-  static Activations reserve(Sequence& sequence, DType dtype, int64_t rows, int64_t columns) {
-    const int size = element_bytes(dtype);
-    const auto pitch = detail::round_up<int64_t>(columns, detail::vector_bytes / size);
-    // Three factors could overflow, where two are already more than a sequence allows.
-    const int64_t bytes = std::min(rows * pitch, int64_t{1} << 56) * size;
-    Activations reserved{{sequence.reserve(bytes), dtype, rows, columns, pitch, 1}};
-    if (!is_code(dtype) || bytes == 0) return reserved;
-    // Neighbouring lanes read the scales of neighbouring rows.
-    const int64_t blocks = ceil_div(columns, scale_block);
-    void* first = sequence.reserve(rows * blocks * element_bytes(DType::f32));
-    reserved.scales = {{first, DType::f32, rows, blocks, 1, rows}, 1, scale_block};
-    return reserved;
-  }
-
-  [[nodiscard]] Scales input_scales() const {
-    return {scales.values, scales.block_rows, scales.block_columns};
-  }
-};
-
 /// What the routing kernel leaves in the workspace: see RouteParams.
 struct Order {
   ConstView ends, tokens, places;
@@ -151,60 +117,38 @@ struct Order {
   ConstView weights{};
 };
 
-Order reserve_order(Sequence& sequence, int64_t experts, int64_t choices) {
+Order reserve_order(Program& program, int64_t experts, int64_t choices) {
   const auto indices = [&](int64_t count) -> ConstView {
-    return {sequence.reserve(count * element_bytes(DType::int32)), DType::int32, 1, count, 0, 1};
+    return {program.reserve(count * element_bytes(DType::int32)), DType::int32, 1, count, 0, 1};
   };
   return {indices(experts), indices(choices), indices(choices)};
 }
 
-void add_quantizing(Sequence& sequence, const ConstView& x, const Activations& codes) {
-  if (x.columns == 0) return;
-  const QuantizePlan plan(matrix_of(x), x.dtype, matrix_of(codes.values), codes.values.dtype,
-                          describe_scales(codes.scales, codes.values, "x"), codes.scales.rule);
-  Device& device = sequence.device();
-  std::vector<const Kernel*> kernels;
-  for (const detail::QuantizeSpec& spec : plan.kernels()) {
-    kernels.push_back(
-        &kernel_for(device, spec, [&] { return quantize_source(device.chip().target, spec); }));
-  }
-  void* scratch = sequence.reserve(plan.workspace_bytes());
-  sequence.add([=](const Launcher& launcher) {
-    auto kernel = kernels.begin();
-    plan.bind({x.data, launcher.place(codes.values.data), launcher.place(codes.scales.values.data),
-               launcher.place(scratch)},
-              [&](const detail::QuantizeSpec& /*spec*/, const auto& params, int64_t workgroups) {
-                launcher.launch(**kernel++, params, workgroups);
-              });
-  });
-}
-
-void add_routing(Sequence& sequence, const Routing& routing, const Order& order) {
+void add_routing(Program& program, const Routing& routing, const Order& order) {
   const ConstView& ids = routing.ids;
   const int64_t count = order.tokens.columns;
   const int64_t experts = order.ends.columns;
   const bool contiguous = (ids.rows == 1 || ids.row_stride == ids.columns) &&
                           (ids.columns == 1 || ids.column_stride == 1);
-  const int threads = count <= 1024 ? 256 : 1024;
-  Device& device = sequence.device();
+  const int threads = route_threads[count <= 1024 ? 0 : 1];
+  Device& device = program.device();
   const Kernel* kernel = &kernel_for(
       device, std::array<int, 3>{static_cast<int>(ids.dtype), contiguous, threads},
       [&] { return route_source(device.chip().target, ids.dtype, contiguous, threads); });
   const auto per_lane = static_cast<u32>(ceil_div<int64_t>(count, threads));
-  sequence.add([=](const Launcher& launcher) {
-    launcher.launch(
-        *kernel,
-        detail::RouteParams{
-            view_of(matrix_of(ids), ids.data),
-            detail::FastDivisor::of(static_cast<u32>(ids.columns)), static_cast<u32>(count),
-            static_cast<u32>(experts),
-            std::min(detail::round_up(per_lane, detail::ids_in_flight), detail::longest_run),
-            launcher.global(order.ends.data), launcher.global(order.tokens.data),
-            launcher.global(order.places.data),
-            view_of(matrix_of(routing.weights), routing.weights.data),
-            static_cast<u32>(order.weights.rows > 0 ? element_bytes(order.weights.dtype) : 0),
-            launcher.global(order.weights.data)},
-        experts + 1);
+  program.add(*kernel, experts + 1, [=](const Program::Places& places) {
+    return detail::RouteParams{
+        view_of(matrix_of(ids), ids.data),
+        detail::FastDivisor::of(static_cast<u32>(ids.columns)),
+        static_cast<u32>(count),
+        static_cast<u32>(experts),
+        std::min(detail::round_up(per_lane, detail::ids_in_flight), detail::longest_run),
+        places.global(order.ends.data),
+        places.global(order.tokens.data),
+        places.global(order.places.data),
+        view_of(matrix_of(routing.weights), routing.weights.data),
+        static_cast<u32>(order.weights.rows > 0 ? element_bytes(order.weights.dtype) : 0),
+        places.global(order.weights.data)};
   });
 }
 
@@ -234,8 +178,8 @@ LayerProduct describe_layer(const std::string& name, const ConstView& a, const E
   return product;
 }
 
-void add_combining(Sequence& sequence, const View& rows, const Order& order,
-                   const ConstView& weights, const View& y) {
+void add_combining(Program& program, const View& rows, const Order& order, const ConstView& weights,
+                   const View& y) {
   const Matrix result = matrix_of(y);
   const int64_t pitch = rows.row_stride * result.element_bytes;
   const int64_t row_vectors = pitch / detail::vector_bytes;
@@ -243,39 +187,43 @@ void add_combining(Sequence& sequence, const View& rows, const Order& order,
   if (vectors == 0) return;
   if (vectors > max_extent) throw InvalidArgument("y must hold less than 32 GiB");
 
-  const int in_flight = weights.columns <= 2 ? 2 : weights.columns <= 4 ? 4 : 8;
-  Device& device = sequence.device();
+  const int in_flight = rows_in_flight[weights.columns <= 2 ? 0 : weights.columns <= 4 ? 1 : 2];
+  Device& device = program.device();
   const Kernel* kernel = &kernel_for(
       device, std::array{static_cast<int>(y.dtype), static_cast<int>(weights.dtype), in_flight},
       [&] { return combine_source(device.chip().target, y.dtype, weights.dtype, in_flight); });
-  sequence.add([=](const Launcher& launcher) {
-    launcher.launch(
-        *kernel,
-        detail::CombineParams{launcher.global(rows.data), pitch, launcher.global(order.places.data),
-                              view_of(matrix_of(weights), weights.data), view_of(result, y.data),
-                              detail::FastDivisor::of(static_cast<u32>(row_vectors)),
-                              static_cast<u32>(vectors), static_cast<int>(y.columns),
-                              static_cast<int>(weights.columns), order.weights.rows == 0,
-                              !result.column_major() && result.has_whole_vectors()},
-        ceil_div<int64_t>(vectors, detail::helper_threads));
-  });
+  program.add(*kernel, ceil_div<int64_t>(vectors, detail::helper_threads),
+              [=](const Program::Places& places) {
+                return detail::CombineParams{places.global(rows.data),
+                                             pitch,
+                                             places.global(order.places.data),
+                                             view_of(matrix_of(weights), weights.data),
+                                             view_of(result, y.data),
+                                             detail::FastDivisor::of(static_cast<u32>(row_vectors)),
+                                             static_cast<u32>(vectors),
+                                             static_cast<int>(y.columns),
+                                             static_cast<int>(weights.columns),
+                                             order.weights.rows == 0,
+                                             !result.column_major() && result.has_whole_vectors()};
+              });
 }
 
 }  // namespace
 
-BoundCall moe_call(Device& device, const ConstView& x, const Experts& gate_up, const Experts& down,
-                   const Routing& routing, const View& y, const Options& options) {
+void add_moe(Program& program, const ConstView& x, const Experts& gate_up, const Experts& down,
+             const Routing& routing, const View& y, const Options& options) {
   refuse_options("moe", options, {"activation", "gate", "epilogue"});
   const int64_t width = check_shapes(x, gate_up, down, routing, y, options);
   const int64_t choices = x.rows * routing.ids.columns;
 
-  Sequence sequence(device, options);
-  Order order = reserve_order(sequence, gate_up.weights.batch, choices);
+  Order order = reserve_order(program, gate_up.weights.batch, choices);
   const DType inner = routing.input_format.value_or(x.dtype);
-  const Activations codes =
-      Activations::reserve(sequence, inner, routing.input_format ? x.rows : 0, x.columns);
-  const Activations hidden = Activations::reserve(sequence, inner, choices, width);
-  const View rows = Activations::reserve(sequence, y.dtype, choices, y.columns).values;
+  const auto reserve = [&](DType dtype, int64_t count, int64_t columns) {
+    return Activations(program, {{}, dtype}, {.rows = count, .columns = columns}, scale_block);
+  };
+  const Activations codes = reserve(inner, routing.input_format ? x.rows : 0, x.columns);
+  const Activations hidden = reserve(inner, choices, width);
+  const View rows = reserve(y.dtype, choices, y.columns).values;
 
   std::vector<Argument> arguments{
       {matrix_of(x), x.data, "x"},
@@ -290,7 +238,7 @@ BoundCall moe_call(Device& device, const ConstView& x, const Experts& gate_up, c
   Epilogue weighing;
   if (y.dtype == DType::f16 && choices > 0) {
     const DType dtype = routing.weights.dtype;
-    order.weights = {sequence.reserve(choices * element_bytes(dtype)), dtype, choices, 1, 1, 0};
+    order.weights = {program.reserve(choices * element_bytes(dtype)), dtype, choices, 1, 1, 0};
     weighing = {"acc * weight", {{"weight", order.weights}}};
   }
   const Groups groups{Grouping::rows, order.ends};
@@ -312,26 +260,39 @@ BoundCall moe_call(Device& device, const ConstView& x, const Experts& gate_up, c
                       .epilogue = weighing,
                       .groups = groups},
                      arguments)};
-  sequence.use(arguments);
+  program.use(arguments);
 
   if (choices > 0) {
-    if (routing.input_format) add_quantizing(sequence, x, codes);
-    add_routing(sequence, routing, order);
+    if (routing.input_format) add_quantize(program, x, codes.values, codes.scales);
+    add_routing(program, routing, order);
     for (const LayerProduct& product : products)
-      sequence.add_product(product.problem, product.operands, options);
+      program.add_product(product.problem, product.operands, options);
   }
-  add_combining(sequence, rows, order, routing.weights, y);
-  return std::move(sequence).finish();
+  add_combining(program, rows, order, routing.weights, y);
+  if (program.device().dry()) return;
+  record([&] {
+    return Fields{{"op", "moe_routing"},
+                  {"dtype", std::string(name_of(routing.ids.dtype))},
+                  {"b_dtype", std::string(name_of(routing.weights.dtype))},
+                  {"out_dtype", std::string(name_of(y.dtype))}};
+  });
 }
 
-void moe(const ConstView& x, const Experts& gate_up, const Experts& down, const Routing& routing,
-         const View& y, const Options& options) {
-  Device& device = open_device({}, options.emulate);
-  const DType inner = routing.input_format.value_or(x.dtype);
-  if (gate_up.preshuffled)
-    PreshuffledUse(inner, gate_up.weights, options.gate).check(gate_up.weights.data);
-  if (down.preshuffled) PreshuffledUse(inner, down.weights, Gate::none).check(down.weights.data);
-  moe_call(device, x, gate_up, down, routing, y, options).run(device, options.stream);
+std::vector<KernelSource> routing_sources(const Fields& row, detail::Target target) {
+  const auto type = [&](const char* name, unsigned traits) {
+    const DType dtype = parse_dtype(word(row, name, ""));
+    require_type(dtype, traits, name);
+    return dtype;
+  };
+  std::vector<KernelSource> all;
+  for (const int threads : route_threads) {
+    for (const bool contiguous : {false, true})
+      all.push_back(route_source(target, type("dtype", TypeInfo::index), contiguous, threads));
+  }
+  for (const int in_flight : rows_in_flight)
+    all.push_back(combine_source(target, type("out_dtype", TypeInfo::narrow),
+                                 type("b_dtype", TypeInfo::narrow), in_flight));
+  return all;
 }
 
 }  // namespace gemmloom

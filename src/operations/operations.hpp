@@ -1,35 +1,70 @@
-// The operations that are built on products, for any device. gemmloom.hpp says what each computes.
+// The operations, for any device. gemmloom.hpp says what each computes. Each checks its arguments,
+// loads its kernels and adds its launches to a program, and none queues anything.
 #pragma once
 
-#include "operations/call.hpp"
+#include "plan/program.hpp"
+#include "problem/fields.hpp"
 
 namespace gemmloom {
 
-BoundCall list_call(Device& device, const std::vector<ListedProduct>& products,
-                    const Options& options);
+/// With `clears`, rows of D in no group become zeros.
+void add_matmul(Program& program, ConstView a, const ConstView& b, const View& d, Options options,
+                const OperandNames& names = {}, bool clears = false);
 
-BoundCall moe_call(Device& device, const ConstView& x, const Experts& gate_up, const Experts& down,
-                   const Routing& routing, const View& y, const Options& options);
+void add_quantize(Program& program, const ConstView& x, const View& codes,
+                  const OutputScales& scales);
+void add_dequantize(Program& program, const ConstView& codes, const Scales& scales,
+                    const View& values);
+
+/// Matrices in the workspace: floats, or codes with their scales. Their rows are whole vectors.
+struct Activations {
+  View values{};
+  OutputScales scales{};
+
+  /// They have the sizes of `like`. If the format has no block of its own, it gets `block`.
+  Activations(Program& program, const Format& format, const ConstView& like,
+              std::int64_t block = 0);
+  [[nodiscard]] Scales input_scales() const {
+    return {scales.values, scales.block_rows, scales.block_columns};
+  }
+};
+
+std::size_t preshuffled_bytes(const Chip& chip, DType a_dtype, const ConstView& b,
+                              const Options& options);
+void add_preshuffle(Program& program, DType a_dtype, const ConstView& b, void* to,
+                    const Options& options);
+/// The same for a Problem's B, which `from` holds as `problem.b` says. They throw an Error if the
+/// chip has no such order for it.
+std::size_t preshuffled_bytes(const Chip& chip, const Problem& problem);
+void add_preshuffle(Program& program, const Problem& problem, const void* from, void* to);
+
+void add_list(Program& program, const std::vector<ListedProduct>& products, const Options& options);
+
+void add_moe(Program& program, const ConstView& x, const Experts& gate_up, const Experts& down,
+             const Routing& routing, const View& y, const Options& options);
 
 using TensorSizes = std::vector<std::int64_t>;
 
 /// The result's shape. Throws if `spec` is malformed, or does not suit the operands.
 TensorSizes einsum_shape(std::string_view spec, const TensorSizes& a, const TensorSizes& b);
-BoundCall einsum_call(Device& device, std::string_view spec, const ConstTensor& a,
-                      const ConstTensor& b, const Tensor& d, const Options& given,
-                      const ConstTensor& c);
+void add_einsum(Program& program, std::string_view spec, const ConstTensor& a, const ConstTensor& b,
+                const Tensor& d, const Options& given, const ConstTensor& c);
 
 /// The result's shape. Throws if the convolution is impossible.
 TensorSizes conv_shape(const TensorSizes& x, const TensorSizes& weight,
                        const Convolution& convolution);
-BoundCall conv_call(Device& device, const ConstTensor& x, const ConstTensor& weight,
-                    const Tensor& y, const Convolution& convolution, const Options& options,
-                    const ConstTensor& residual);
-BoundCall conv_input_grad_call(Device& device, const ConstTensor& dy, const ConstTensor& weight,
-                               const Tensor& dx, const Convolution& convolution,
-                               const Options& options);
-BoundCall conv_weight_grad_call(Device& device, const ConstTensor& dy, const ConstTensor& x,
-                                const Tensor& dw, const Convolution& convolution,
-                                const Options& options);
+void add_conv(Program& program, const ConstTensor& x, const ConstTensor& weight, const Tensor& y,
+              const Convolution& convolution, const Options& options, const ConstTensor& residual);
+void add_conv_input_grad(Program& program, const ConstTensor& dy, const ConstTensor& weight,
+                         const Tensor& dx, const Convolution& convolution, const Options& options);
+void add_conv_weight_grad(Program& program, const ConstTensor& dy, const ConstTensor& x,
+                          const Tensor& dw, const Convolution& convolution, const Options& options);
+
+// The helper kernels that a recording's row may mean.
+std::vector<KernelSource> quantize_sources(const Fields& row, detail::Target target);
+std::vector<KernelSource> dequantize_sources(const Fields& row, detail::Target target);
+std::vector<KernelSource> routing_sources(const Fields& row, detail::Target target);
+std::vector<KernelSource> permute_sources(const Fields& row, detail::Target target);
+std::vector<KernelSource> preshuffle_sources(const Chip& chip, const Problem& problem);
 
 }  // namespace gemmloom

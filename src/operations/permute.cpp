@@ -1,10 +1,11 @@
-#include "operations/permute.hpp"
+#include "operations/tensors.hpp"
 
 #include <algorithm>
 #include <bit>
 
-#include "plan/kernel_for.hpp"
 #include "plan/sources.hpp"
+#include "problem/field_values.hpp"
+#include "problem/sheet.hpp"
 
 namespace gemmloom {
 namespace {
@@ -80,7 +81,7 @@ int lanes_along_x(const detail::PermuteSpec& spec, bool transposes) {
 
 }  // namespace
 
-ConstTensor reserve_tensor(Sequence& sequence, DType dtype, TensorSizes shape,
+ConstTensor reserve_tensor(Program& program, DType dtype, TensorSizes shape,
                            std::size_t line_rank) {
   const int size = element_bytes(dtype);
   TensorSizes strides(shape.size());
@@ -91,10 +92,10 @@ ConstTensor reserve_tensor(Sequence& sequence, DType dtype, TensorSizes shape,
     if (i + line_rank == shape.size())
       elements = detail::round_up<int64_t>(elements, vector_bytes / size);
   }
-  return {sequence.reserve(elements * size), dtype, std::move(shape), std::move(strides)};
+  return {program.reserve(elements * size), dtype, std::move(shape), std::move(strides)};
 }
 
-void add_permute(Sequence& sequence, const ConstTensor& from, const ConstTensor& to,
+void add_permute(Program& program, const ConstTensor& from, const ConstTensor& to,
                  std::uint64_t padding) {
   if (element_count(to.shape) == 0) return;
   const std::vector<Dimension> dimensions = dimensions_of(from, to);
@@ -130,16 +131,28 @@ void add_permute(Sequence& sequence, const ConstTensor& from, const ConstTensor&
   const int64_t lanes = tiles << (params.x.lane_bits + params.y.lane_bits);
   params.lanes = static_cast<detail::u64>(lanes);
 
-  Device& device = sequence.device();
+  Device& device = program.device();
   const Kernel& kernel =
       kernel_for(device, spec, [&] { return permute_source(device.chip().target, spec); });
-  sequence.add(
-      [&kernel, params, lanes, source = from.data, target = to.data](const Launcher& launcher) {
-        detail::PermuteParams placed = params;
-        placed.from = launcher.global(source);
-        placed.to = launcher.global(target);
-        launcher.launch(kernel, placed, ceil_div<int64_t>(lanes, detail::helper_threads));
-      });
+  if (!device.dry())
+    record([&] { return Fields{{"op", "permute"}, {"dtype", std::string(name_of(to.dtype))}}; });
+  program.add(kernel, ceil_div<int64_t>(lanes, detail::helper_threads),
+              [params, source = from.data, target = to.data](const Program::Places& places) {
+                detail::PermuteParams placed = params;
+                placed.from = places.global(source);
+                placed.to = places.global(target);
+                return placed;
+              });
+}
+
+std::vector<KernelSource> permute_sources(const Fields& row, detail::Target target) {
+  const auto size = static_cast<detail::u8>(element_bytes(parse_dtype(word(row, "dtype", "bf16"))));
+  std::vector<KernelSource> all{permute_source(target, {size, true, PermuteReads::along_x})};
+  for (const bool writes_vectors : {false, true}) {
+    for (const PermuteReads reads : {PermuteReads::elements, PermuteReads::along_y})
+      all.push_back(permute_source(target, {size, writes_vectors, reads}));
+  }
+  return all;
 }
 
 }  // namespace gemmloom

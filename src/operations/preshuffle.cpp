@@ -1,14 +1,13 @@
-#include "operations/preshuffle.hpp"
+// Puts a weight, once, in the order that a chip reads fastest.
+#include "operations/operations.hpp"
 
 #include <algorithm>
 #include <array>
 #include <optional>
 
-#include <map>
-#include <mutex>
-
 #include "gemmloom/kernel/block/instruction.hpp"
 #include "plan/operand.hpp"
+#include "support/memo.hpp"
 
 namespace gemmloom {
 namespace {
@@ -23,9 +22,16 @@ Problem product_with(DType a_dtype, const ConstView& b, const Options& options) 
   const bool gated = options.gate != Gate::none;
   const std::int64_t columns = gated ? b.columns / 2 : b.columns;
   const DType output = is_code(a_dtype) ? (is_code(b.dtype) ? DType::bf16 : b.dtype) : a_dtype;
-  return describe({nullptr, a_dtype, 1, b.rows, b.rows, 1}, b,
-                  {nullptr, output, 1, columns, columns, 1, b.batch, columns},
-                  {.b_scales = options.b_scales, .gate = options.gate});
+  Problem problem = describe({nullptr, a_dtype, 1, b.rows, b.rows, 1}, b,
+                             {nullptr, output, 1, columns, columns, 1, b.batch, columns},
+                             {.b_scales = options.b_scales, .gate = options.gate});
+  const Scales& of_a = options.a_scales;
+  if (of_a.values.rows != 0) problem.a_scales = {1, 1, of_a.values.dtype, 1, of_a.block_columns};
+  if (!options.input_format.empty()) {
+    const Format& format = format_named(options.input_format);
+    if (format.block > 0) problem.a_scales = {1, 1, format.scale_type, 1, format.block};
+  }
+  return problem;
 }
 
 detail::Spec on_widest_instruction(detail::Spec spec, const Problem& problem) {
@@ -35,21 +41,13 @@ detail::Spec on_widest_instruction(detail::Spec spec, const Problem& problem) {
   return spec;
 }
 
-std::mutex uses_mutex;
-
-std::map<const void*, PreshuffledUse>& uses() {
-  static auto& by_address = *new std::map<const void*, PreshuffledUse>;
-  return by_address;
-}
-
 /// A's scales may rule out the order. Unless they are given, codes in A are taken to have blocks as
 /// wide as B's and, as in an expert layer, 128 wide.
-bool suits_scales_of_a(Problem problem, const detail::Spec& bare, const Scales& given) {
+bool suits_scales_of_a(Problem problem, const detail::Spec& bare, const ScaleGrid& given) {
   if (!is_code(problem.input)) return true;
-  const bool known = given.values.rows != 0;
-  const DType scale_dtype = known ? given.values.dtype : DType::f32;
-  for (const std::int64_t block : {known ? given.block_columns : problem.b_scales.block_k,
-                                   std::int64_t{problem.batch > 1 && !known ? 128 : 0}}) {
+  const DType scale_dtype = given.dtype;
+  for (const std::int64_t block : {given.present() ? given.block_k : problem.b_scales.block_k,
+                                   std::int64_t{problem.batch > 1 && !given.present() ? 128 : 0}}) {
     if (block <= 0 || block >= problem.k) continue;
     problem.a_scales = {1, detail::ceil_div(problem.k, block), scale_dtype, 1, block};
     if (why_not_preshuffled(problem, on_widest_instruction(bare, problem)) != nullptr) return false;
@@ -58,9 +56,9 @@ bool suits_scales_of_a(Problem problem, const detail::Spec& bare, const Scales& 
 }
 
 /// The copy that gives B the order which every kernel for a preshuffled one reads, if there is any.
-std::optional<OperandPlan> shuffling_copy(const Chip& chip, Problem problem,
-                                          const Options& options) {
-  if (problem.empty() || problem.k == 0) return std::nullopt;
+std::optional<OperandPlan> shuffling_copy(const Chip& chip, Problem problem) {
+  if (problem.matrix_b().span() == 0) return std::nullopt;
+  const ScaleGrid of_a = std::exchange(problem.a_scales, {});
   problem.b_preshuffled = true;
   const bool grouped = chip.target == detail::Target::sm_90a;
   const detail::Spec bare{
@@ -70,74 +68,64 @@ std::optional<OperandPlan> shuffling_copy(const Chip& chip, Problem problem,
       .fusion = {.gated = problem.gate != Gate::none}};
   const detail::Spec spec = on_widest_instruction(bare, problem);
   if (why_not_preshuffled(problem, spec) != nullptr || (!grouped && lanes_share_elements(spec)) ||
-      !suits_scales_of_a(problem, bare, options.a_scales)) {
+      !suits_scales_of_a(problem, bare, of_a)) {
     return std::nullopt;
   }
   return OperandPlan(problem, spec, grouped ? Side::a : Side::b, /*read_once=*/false);
+}
+
+/// A product that has a preshuffled B with no scales in A is known to have none.
+Problem as_given(Problem problem) {
+  if (!problem.a_scales.present()) problem.a_scales.rows = 1;
+  return problem;
+}
+
+void add_shuffling(Program& program, const Problem& problem, const void* from, void* to) {
+  Device& device = program.device();
+  const auto copy = shuffling_copy(device.chip(), problem);
+  if (!copy) throw InvalidArgument("this chip reads this B best as it is: preshuffled_bytes is 0");
+  if (to == nullptr || global(to).address % detail::vector_bytes != 0)
+    throw InvalidArgument("a preshuffled B needs 16-byte aligned memory");
+  program.use({{problem.matrix_b(), from, "B"},
+               {{1, copy->copy_bytes(), 1, 1, {0, 1}}, to, "the preshuffled B", true}});
+  // Never destroyed: at exit, the driver may already be gone.
+  static auto& kernels = *new Memo<std::pair<Device*, std::string>, std::shared_ptr<const Kernel>>;
+  const KernelSource source = copy->pack_source({});
+  const std::int64_t useful =
+      copy->copy_bytes() / detail::vector_bytes / detail::helper_threads + 1;
+  program.add(
+      *kernels.get({&device, source.text}, [&] { return device.load(source); }),
+      std::min(useful, std::int64_t{16} * device.chip().sms),
+      [params = copy->pack_params({.b = from}, to)](const Program::Places&) { return params; });
 }
 
 }  // namespace
 
 std::size_t preshuffled_bytes(const Chip& chip, DType a_dtype, const ConstView& b,
                               const Options& options) {
-  const auto copy = shuffling_copy(chip, product_with(a_dtype, b, options), options);
+  const auto copy = shuffling_copy(chip, product_with(a_dtype, b, options));
   return copy ? static_cast<std::size_t>(copy->copy_bytes()) : 0;
 }
 
-void preshuffle(Device& device, DType a_dtype, const ConstView& b, void* to,
-                const Options& options) {
-  const Problem problem = product_with(a_dtype, b, options);
-  const auto copy = shuffling_copy(device.chip(), problem, options);
-  if (!copy) throw InvalidArgument("this chip reads this B best as it is: preshuffled_bytes is 0");
-  const std::int64_t span = problem.matrix_b().span();
-  const detail::u64 from = global(b.data).address;
-  const detail::u64 first = global(to).address;
-  if (from == 0 || from % element_bytes(b.dtype) != 0) {
-    throw InvalidArgument("B is a null pointer, or is not aligned to its elements");
-  }
-  if (first == 0 || first % detail::vector_bytes != 0) {
-    throw InvalidArgument("a preshuffled B needs 16-byte aligned memory");
-  }
-  if (from < first + copy->copy_bytes() && first < from + span) {
-    throw InvalidArgument("the preshuffled B overlaps B: give it memory of its own");
-  }
-  device.require_reachable(b.data, "B", options.stream);
-  device.require_reachable(to, "the preshuffled B", options.stream);
-
-  const detail::PackParams params = copy->pack_params({.b = b.data}, to);
-  const std::array regions{Region{b.data, static_cast<std::size_t>(span), false},
-                           Region{to, static_cast<std::size_t>(copy->copy_bytes()), true}};
-  const std::int64_t workgroups =
-      std::min<std::int64_t>(copy->copy_bytes() / detail::vector_bytes / detail::helper_threads + 1,
-                             std::int64_t{16} * device.chip().sms);
-  device.load(copy->pack_source({}))
-      ->launch({static_cast<int>(workgroups), 1, std::as_bytes(std::span(&params, 1)), regions,
-                options.stream});
+void add_preshuffle(Program& program, DType a_dtype, const ConstView& b, void* to,
+                    const Options& options) {
+  add_shuffling(program, product_with(a_dtype, b, options), b.data, to);
 }
 
-std::size_t preshuffled_bytes(DType a_dtype, const ConstView& b, const Options& options) {
-  return preshuffled_bytes(open_device({}, options.emulate).chip(), a_dtype, b, options);
+std::size_t preshuffled_bytes(const Chip& chip, const Problem& problem) {
+  if (problem.matrix_b().span() == 0) return 0;
+  if (const auto copy = shuffling_copy(chip, as_given(problem))) return copy->copy_bytes();
+  throw InvalidArgument(
+      fmt::format("{} reads this B best as it is, so it cannot be preshuffled", chip.name));
 }
 
-void preshuffle(DType a_dtype, const ConstView& b, void* to, const Options& options) {
-  preshuffle(open_device({}, options.emulate), a_dtype, b, to, options);
-  PreshuffledUse(a_dtype, b, options.gate).remember(to);
+void add_preshuffle(Program& program, const Problem& problem, const void* from, void* to) {
+  if (problem.matrix_b().span() > 0) add_shuffling(program, as_given(problem), from, to);
 }
 
-void PreshuffledUse::remember(const void* copy) const {
-  const std::lock_guard lock(uses_mutex);
-  uses().insert_or_assign(copy, *this);
-}
-
-void PreshuffledUse::check(const void* copy) const {
-  const std::lock_guard lock(uses_mutex);
-  const auto found = uses().find(copy);
-  if (found == uses().end()) return;
-  const PreshuffledUse& made = found->second;
-  if (made.weight_ != weight_ || (made.a_dtype_ == a_dtype_ && made.gate_ == gate_)) return;
-  throw InvalidArgument(fmt::format(
-      "B was preshuffled for an A of {} and the gate {}, but this product has {} and {}",
-      name_of(made.a_dtype_), name_of(made.gate_), name_of(a_dtype_), name_of(gate_)));
+std::vector<KernelSource> preshuffle_sources(const Chip& chip, const Problem& problem) {
+  const auto copy = shuffling_copy(chip, as_given(problem));
+  return copy ? std::vector{copy->pack_source({})} : std::vector<KernelSource>{};
 }
 
 }  // namespace gemmloom

@@ -30,9 +30,7 @@ ConstTensor checked(Named named) {
     throw InvalidArgument(fmt::format("{} has {} sizes but {} strides", named.name,
                                       tensor.shape.size(), tensor.strides.size()));
   }
-  const std::string_view type = name_of(tensor.dtype);
-  if (tensor.dtype > DType::f64)
-    throw InvalidArgument(fmt::format("{} is {}: use bf16, f16, f32 or f64", named.name, type));
+  require_type(tensor.dtype, TypeInfo::floats, named.name);
   const bool empty = element_count(tensor.shape) == 0;
   const int size = element_bytes(tensor.dtype);
   double span = size;
@@ -124,9 +122,9 @@ int64_t element_count(const TensorSizes& shape) {
   return count;
 }
 
-TensorArguments::TensorArguments(Sequence& sequence, Named first, Named second, Named written,
+TensorArguments::TensorArguments(Program& program, Named first, Named second, Named written,
                                  const TensorSizes& shape)
-    : result(checked(written)), sequence_(sequence), result_name_(written.name) {
+    : result(checked(written)), program_(program), result_name_(written.name) {
   require_shape(written, shape);
   if (overlaps_itself(result)) {
     throw InvalidArgument(fmt::format(
@@ -140,7 +138,7 @@ TensorArguments::TensorArguments(Sequence& sequence, Named first, Named second, 
     throw InvalidArgument(fmt::format("{} is {}, which {} inputs cannot give", written.name,
                                       name_of(result.dtype), name_of(left.dtype)));
   }
-  sequence.use(result.data, span_of(result), std::string(written.name), true);
+  program.use(result.data, span_of(result), std::string(written.name), true);
 }
 
 ConstTensor TensorArguments::addend(Named addend) {
@@ -157,7 +155,7 @@ ConstTensor TensorArguments::input(Named input) {
     throw InvalidArgument(
         fmt::format("{0} overlaps {1}: give {0} memory of its own", result_name_, input.name));
   }
-  sequence_.use(tensor.data, span_of(tensor), std::string(input.name));
+  program_.use(tensor.data, span_of(tensor), std::string(input.name));
   return tensor;
 }
 
@@ -188,17 +186,6 @@ bool has_lines(const ConstView& view) {
     return of.column_stride == 1 && of.columns > 1 && (of.rows == 1 || of.row_stride >= of.columns);
   };
   return view.rows * view.columns <= 1 || by_rows(view) || by_rows(transposed(view));
-}
-
-ConstView transposed(ConstView view) {
-  std::swap(view.rows, view.columns);
-  std::swap(view.row_stride, view.column_stride);
-  return view;
-}
-
-View writable(const ConstView& view) {
-  return {const_cast<void*>(view.data), view.dtype, view.rows,        view.columns, view.row_stride,
-          view.column_stride,           view.batch, view.batch_stride};
 }
 
 }  // namespace gemmloom

@@ -5,7 +5,8 @@
 #include <string_view>
 
 #include "operations/operations.hpp"
-#include "operations/sequence.hpp"
+#include "operations/tensors.hpp"
+#include "plan/program.hpp"
 
 namespace gemmloom {
 
@@ -26,7 +27,7 @@ struct Named {
 class TensorArguments {
  public:
   /// The result must have `shape`, and a type that the factors can give.
-  TensorArguments(Sequence& sequence, Named first, Named second, Named written,
+  TensorArguments(Program& program, Named first, Named second, Named written,
                   const TensorSizes& shape);
 
   /// It has the result's type and shape, and may be the result itself.
@@ -37,7 +38,7 @@ class TensorArguments {
   ConstTensor left, right, result;
 
  private:
-  Sequence& sequence_;
+  Program& program_;
   std::string_view result_name_;
 };
 
@@ -50,8 +51,15 @@ void refuse_tensor_options(std::string_view operation, const Options& options,
 std::optional<ConstView> as_matrices(const ConstTensor& tensor, std::size_t column_rank);
 /// Whether each matrix is contiguous rows, or contiguous columns, that lie apart.
 bool has_lines(const ConstView& view);
-ConstView transposed(ConstView view);
-/// For memory that is known to be a result's, or the workspace's.
-View writable(const ConstView& view);
+
+/// A row-major tensor in the workspace. If `line_rank` is not 0, that many last dimensions make a
+/// line, and each line starts at a multiple of 16 bytes.
+ConstTensor reserve_tensor(Program& program, DType dtype, TensorSizes shape,
+                           std::size_t line_rank = 0);
+
+/// Fills `to` from the same indices of `from`. Their shapes may differ in the last dimension: where
+/// `from` has no element, `to` gets the bits of `padding`.
+void add_permute(Program& program, const ConstTensor& from, const ConstTensor& to,
+                 std::uint64_t padding = 0);
 
 }  // namespace gemmloom

@@ -36,6 +36,7 @@ inline void refuse_options(std::string_view operation, const Options& options,
       {"epilogue", !options.epilogue.expression.empty() || !options.epilogue.tensors.empty()},
       {"b_preshuffled", options.b_preshuffled},
       {"groups", options.groups.kind != Grouping::none || options.groups.sizes.rows != 0},
+      {"input_format", !options.input_format.empty()},
       {"a_rows", options.a_rows.rows != 0}};
   for (const auto& [name, set] : all) {
     if (set && std::find(taken.begin(), taken.end(), name) == taken.end())

@@ -11,6 +11,7 @@
 #include "gemmloom/kernel/epilogue/epilogue.hpp"
 #include "gemmloom/kernel/partitioner/workspace_sum.hpp"
 #include "plan/operand.hpp"
+#include "plan/program.hpp"
 #include "plan/quantize_plan.hpp"
 #include "plan/sources.hpp"
 
@@ -249,32 +250,14 @@ struct LaunchPlan::State {
   Device& device;
   Steps steps;
   WorkspaceMap workspace;
-  Spans spans;
   detail::PartitionParams partition = steps.partition_params();
   int64_t launch_tiles = tiles_per_launch(steps.config, steps.partition);
   detail::FoldParams fold = steps.fold_params();
   std::vector<std::shared_ptr<const Kernel>> kernels;  // in launch order
 
   State(Device& on, const Problem& problem, const Config& config, const KernelTree& tree)
-      : device(on), steps(problem, on.chip(), config), workspace(steps), spans(spans_of(problem)) {
-    if (problem.b_preshuffled) spans.b = steps.operands[config.spec.swap ? 0 : 1].copy_bytes();
+      : device(on), steps(problem, on.chip(), config), workspace(steps) {
     for (const KernelSource& source : steps.sources(tree)) kernels.push_back(device.load(source));
-  }
-
-  /// A, B, D, C, the bias, the residual, the workspace and the further arguments.
-  [[nodiscard]] std::vector<Region> regions(const Operands& operands, void* scratch) const {
-    const auto size = [](int64_t bytes) { return static_cast<std::size_t>(bytes); };
-    std::vector<Region> all{{{operands.a, size(spans.a), false},
-                             {operands.b, size(spans.b), false},
-                             {operands.d, size(spans.d), true},
-                             {operands.c, operands.beta != 0 ? size(spans.c) : 0, false},
-                             {operands.bias, size(spans.bias), false},
-                             {operands.residual, size(spans.residual), false},
-                             {scratch, size(workspace.bytes), true}}};
-    for (const Argument& argument : further_arguments(steps.problem, operands)) {
-      all.push_back({argument.first, size(argument.matrix.span()), argument.written});
-    }
-    return all;
   }
 };
 
@@ -291,41 +274,37 @@ std::size_t LaunchPlan::workspace_bytes() const {
 
 void LaunchPlan::run(const Operands& operands, void* stream, void* workspace) const {
   check_operands(problem(), operands);
-  if (problem().empty()) return;
-  if (workspace == nullptr && workspace_bytes() > 0) {
-    throw InvalidArgument(
-        fmt::format("the workspace is null, but this plan needs {} bytes", workspace_bytes()));
-  }
-  const auto regions = state_->regions(operands, workspace);
-  constexpr std::array<std::string_view, 7> names = {
-      "A", "B", "D", "C", "the bias", "the residual", "the workspace"};
-  for (std::size_t i = 0; i < names.size(); ++i) {
-    if (regions[i].bytes > 0) device().require_reachable(regions[i].first, names[i], stream);
-  }
-  for (const Argument& argument : further_arguments(problem(), operands)) {
-    device().require_reachable(argument.first, argument.name, stream);
-  }
-  queue(operands, stream, workspace);
+  Program program(device());
+  program.add(*this, operands);
+  program.run(stream, workspace);
 }
 
-void LaunchPlan::queue(const Operands& operands, void* stream, void* workspace) const {
-  bind(operands, workspace, [stream](const Kernel& kernel, Launch launch) {
-    launch.stream = stream;
-    kernel.launch(launch);
-  });
+std::vector<Argument> LaunchPlan::arguments(const Operands& operands) const {
+  const Problem& p = problem();
+  const int64_t copy_bytes = state_->steps.operands[config().spec.swap ? 0 : 1].copy_bytes();
+  std::vector<Argument> all = further_arguments(p, operands);
+  all.insert(all.begin(), {{p.memory_of_a(), operands.a, "A"},
+                           {p.b_preshuffled ? Matrix{1, copy_bytes, 1, 1, {0, 1}} : p.matrix_b(),
+                            operands.b, "B"},
+                           {p.matrix_d(), operands.d, "D", true},
+                           {operands.beta != 0 ? p.matrix_c() : Matrix{}, operands.c, "C"},
+                           {p.matrix_bias(), operands.bias, "the bias"},
+                           {p.matrix_residual(), operands.residual, "the residual"}});
+  return all;
 }
 
-void LaunchPlan::bind(const Operands& operands, void* workspace,
-                      const std::function<void(const Kernel&, const Launch&)>& take) const {
+void LaunchPlan::bind(const Operands& operands, void* workspace, const Take& take) const {
   const Steps& steps = state_->steps;
   const detail::Spec& spec = steps.config.spec;
   if (steps.problem.empty()) return;
-  const auto regions = state_->regions(operands, workspace);
+  std::vector<Region> regions{{workspace, workspace_bytes(), true}};
+  for (const Argument& argument : arguments(operands))
+    regions.push_back(
+        {argument.first, static_cast<std::size_t>(argument.matrix.span()), argument.written});
 
   const int sms = steps.config.sms;
   auto kernel = state_->kernels.begin();
   const auto launch = [&](const auto& params, int64_t workgroups, int cluster_size) {
-    static_assert(sizeof params <= sizeof(detail::ExtendedParams), "BoundPlan has no more room");
     take(**kernel++, {static_cast<int>(workgroups), cluster_size,
                       std::as_bytes(std::span(&params, 1)), regions, nullptr, sms == 0});
   };
@@ -405,10 +384,11 @@ void LaunchPlan::bind(const Operands& operands, void* workspace,
     }
   }
   if (steps.quantizing) {
-    steps.quantizing->bind(
-        {finishing.d, operands.d, operands.d_scales, scratch(state_->workspace.quantizing)},
-        [&](const detail::QuantizeSpec& /*kernel*/, const auto& step, int64_t useful) {
-          launch(step, sms > 0 ? std::min<int64_t>(useful, sms) : useful, 1);
+    const QuantizePlan::Pointers at{finishing.d, operands.d, operands.d_scales,
+                                    scratch(state_->workspace.quantizing)};
+    steps.quantizing->for_each_step(
+        [&](const detail::QuantizeSpec&, int64_t useful, const auto& step) {
+          launch(step(at), sms > 0 ? std::min<int64_t>(useful, sms) : useful, 1);
         });
   }
 }

@@ -38,15 +38,24 @@ class LaunchPlan {
 
   /// Checks the pointers, then queues the launches.
   void run(const Operands& operands, void* stream, void* workspace) const;
-  /// For a caller that has called check_operands, and knows that the memory is the device's.
-  void queue(const Operands& operands, void* stream, void* workspace) const;
-  /// Shows `take` each launch that `queue` would make, with no stream.
-  void bind(const Operands& operands, void* workspace,
-            const std::function<void(const Kernel&, const Launch&)>& take) const;
+
+  /// The caller's memory that a run touches.
+  [[nodiscard]] std::vector<Argument> arguments(const Operands& operands) const;
+  using Take = std::function<void(const Kernel&, const Launch&)>;
+  /// Shows `take` each launch, with no stream.
+  void bind(const Operands& operands, void* workspace, const Take& take) const;
 
  private:
   struct State;
   std::shared_ptr<const State> state_;
 };
+
+/// From a bounded table, so that a repeated call costs a look-up. Otherwise it chooses and
+/// compiles.
+LaunchPlan plan_for(Device& device, const Problem& problem, const Options& options);
+
+/// Adds the product to any recording.
+void record(const Device& device, const Problem& problem, const std::string& config,
+            const Limits& limits);
 
 }  // namespace gemmloom

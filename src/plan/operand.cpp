@@ -180,6 +180,13 @@ void OperandPlan::bind(detail::ExtendedParams& params, const Device& device, con
   }
   detail::ScaleParams& own_scales = side_ == Side::a ? params.a_scales : params.b_scales;
   if (grid_.present()) own_scales = scales(operands);
+  if (spec_.coding(side_).by_fours) {
+    own_scales.block_k *= 4;
+    own_scales.values.column_stride *= 4;
+    own_scales.groups /= 4;
+  }
+  params.outer_scales[static_cast<int>(side_)] =
+      view_of(grid_.outer_matrix(batch_), (users_a_ ? operands.a_scales : operands.b_scales).outer);
 }
 
 }  // namespace gemmloom

@@ -1,11 +1,11 @@
-#include "plan/plan_table.hpp"
+#include "plan/launch_plan.hpp"
 
 #include <list>
 #include <map>
 #include <mutex>
 #include <tuple>
 
-#include "plan/record.hpp"
+#include "problem/sheet.hpp"
 #include "select/selector.hpp"
 #include "support/log.hpp"
 
@@ -48,6 +48,16 @@ class PlanTable {
 
 }  // namespace
 
+void record(const Device& device, const Problem& problem, const std::string& config,
+            const Limits& limits) {
+  if (device.dry()) return;
+  record([&] {
+    Fields row = fields_of(problem, limits);
+    if (!config.empty()) row["config"] = config;
+    return row;
+  });
+}
+
 LaunchPlan plan_for(Device& device, const Problem& problem, const Options& options) {
   // Never destroyed: at exit, the driver may already be gone.
   static auto& table = *new PlanTable;
@@ -55,7 +65,7 @@ LaunchPlan plan_for(Device& device, const Problem& problem, const Options& optio
   const Limits limits{options.batch_invariant, options.max_sms};
   return table.get({&device, problem, options.config, limits}, [&] {
     const Config config = choose_config(problem, device.chip(), options.config, limits);
-    record(problem, options.config, limits);
+    record(device, problem, options.config, limits);
     log_line("{}x{}x{} on {}: {}", problem.m, problem.n, problem.k, device.name(),
              to_string(config));
     return LaunchPlan(device, problem, config);

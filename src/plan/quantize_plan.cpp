@@ -82,7 +82,23 @@ QuantizePlan::QuantizePlan(const Matrix& x, DType input, const Matrix& codes, DT
              .transposes = from.column_major()};
   params_.scales = block_scales(scales, x.batch, down);
   params_.team_span = kernel_.piece();
-  if (finds_scales(kernel_.rule) && !hold_blocks(from)) {
+  if (scales.outer_rows > 0) {
+    if (code != DType::fp4_e2m1 || scales.dtype != DType::fp8_e4m3 || rule != ScaleRule::ratio ||
+        scales.outer_rows > 1 || block_of(params_.scales, from).row != 1 ||
+        block_of(params_.scales, from).column !=
+            std::min<int64_t>(detail::nested_block, from.columns)) {
+      throw InvalidArgument(
+          "an outer scale is found only as NVFP4 has it: one for each matrix of fp4_e2m1, "
+          "with an fp8_e4m3 scale for each 16 codes, by the rule 'ratio'");
+    }
+    kernel_ = {detail::QuantizeStep::quantize_nested, kernel_.input, kernel_.code, kernel_.rule,
+               kernel_.scale_type};
+    measure(from.by_lines(), {{}, max_extent, max_extent});
+    params_.team_span = {1, detail::nested_block};
+    params_.outer = view_of(scales.outer_matrix(x.batch), nullptr);
+  } else if (scales.dtype == DType::fp8_e4m3 && finds_scales(kernel_.rule)) {
+    throw InvalidArgument("scales of FP8 are found only under an outer scale");
+  } else if (finds_scales(kernel_.rule) && !hold_blocks(from)) {
     measure(from.by_lines(), kernel_.transposes ? transpose(params_.scales) : params_.scales);
     kernel_.rule = detail::ScaleRule::given;
   }
@@ -140,12 +156,12 @@ void QuantizePlan::measure(Matrix x, detail::BlockScales scales) {
     const int64_t chunks = magnitudes.span() / magnitudes.element_bytes;
 
     Measuring& step = measurings_.emplace_back(
-        Measuring{{.measures = true, .input = input},
+        Measuring{{.step = detail::QuantizeStep::measure, .input = input},
                   {view_of(x, nullptr), view_of(magnitudes, nullptr), down, across,
                    static_cast<int>(x.batch), static_cast<u32>(team), vectors},
                   std::min(ceil_div<int64_t>(chunks * team, detail::helper_threads), max_extent),
                   workspace_bytes_});
-    if (per_block == 1) {
+    if (per_block == 1 && kernel_.step == detail::QuantizeStep::quantize) {
       step.kernel.code = kernel_.code;
       step.kernel.rule = kernel_.rule;
       step.kernel.scale_type = kernel_.scale_type;
@@ -153,6 +169,7 @@ void QuantizePlan::measure(Matrix x, detail::BlockScales scales) {
       return;
     }
     workspace_bytes_ += detail::round_up<int64_t>(magnitudes.span(), detail::vector_bytes);
+    if (per_block == 1) return;
     x = magnitudes;
     input = detail::Type::f32;
     block = {1, static_cast<int>(per_block)};
@@ -161,8 +178,9 @@ void QuantizePlan::measure(Matrix x, detail::BlockScales scales) {
 
 void QuantizePlan::lay_tiles(const Matrix& x, const Matrix& codes) {
   const Coord span = params_.team_span;
-  const auto tiles = [](int64_t extent, int64_t per_team, int64_t teams_per_tile) {
-    return ceil_div(ceil_div(extent, per_team), teams_per_tile);
+  const bool by_lanes = kernel_.step == detail::QuantizeStep::quantize_nested;
+  const auto tiles = [&](int64_t extent, int64_t per_team, int64_t teams_per_tile) {
+    return ceil_div<int64_t>(ceil_div(extent, per_team), by_lanes ? 1 : teams_per_tile);
   };
   const int64_t down = tiles(x.rows, span.row, kernel_.lanes().row / kernel_.team_rows);
   const int64_t across =
@@ -173,6 +191,7 @@ void QuantizePlan::lay_tiles(const Matrix& x, const Matrix& codes) {
   params_.tiles_down = static_cast<u32>(down);
   params_.tiles_across = static_cast<u32>(across);
   params_.tiles = static_cast<u32>(within_limit(down * across * x.batch));
+  workgroups_ = ceil_div<int64_t>(params_.tiles, by_lanes ? detail::helper_threads : 1);
   const int per_vector = detail::vector_bytes / x.element_bytes;
   params_.x_vectors =
       x.has_aligned_lines() &&

@@ -21,7 +21,7 @@ class QuantizePlan {
  public:
   struct Pointers {
     const void* x;
-    void *codes, *scales, *workspace;
+    void *codes, *scales, *workspace, *outer = nullptr;
   };
 
   /// Both matrices have the same shape and batch, which are not empty.
@@ -32,22 +32,31 @@ class QuantizePlan {
   /// In launch order.
   [[nodiscard]] std::vector<detail::QuantizeSpec> kernels() const;
 
-  /// Calls `launch(kernel, params, workgroups)` for each. Fewer workgroups will do as well.
-  template <class Launch>
-  void bind(const Pointers& pointers, const Launch& launch) const {
-    detail::Global from = global(pointers.x);
-    for (Measuring step : measurings_) {
-      step.params.x.first = from;
-      from = step.kernel.rule == detail::ScaleRule::none ? global(pointers.workspace) + step.offset
-                                                         : global(pointers.scales);
-      step.params.to.first = from;
-      launch(step.kernel, step.params, step.workgroups);
+  /// Calls `add(kernel, workgroups, params)` for each, where `params` takes the Pointers. Fewer
+  /// workgroups will do as well.
+  template <class Add>
+  void for_each_step(const Add& add) const {
+    std::int64_t left_at = -1;  // what the step before wrote
+    for (const Measuring& step : measurings_) {
+      add(step.kernel, step.workgroups, [step, left_at](const Pointers& at) {
+        detail::MeasureParams params = step.params;
+        params.x.first = left_at < 0 ? global(at.x) : global(at.workspace) + left_at;
+        params.to.first = step.kernel.rule == detail::ScaleRule::none
+                              ? global(at.workspace) + step.offset
+                              : global(at.scales);
+        return params;
+      });
+      left_at = step.offset;
     }
-    detail::QuantizeParams params = params_;
-    params.x.first = global(pointers.x);
-    params.codes.first = global(pointers.codes);
-    params.scales.values.first = global(pointers.scales);
-    launch(kernel_, params, std::int64_t{params.tiles});
+    add(kernel_, workgroups_, [params = params_, left_at](const Pointers& at) {
+      detail::QuantizeParams placed = params;
+      placed.x.first = global(at.x);
+      placed.codes.first = global(at.codes);
+      placed.scales.values.first = global(at.scales);
+      placed.largest = global(at.workspace) + left_at;
+      placed.outer.first = global(at.outer);
+      return placed;
+    });
   }
 
  private:
@@ -65,7 +74,7 @@ class QuantizePlan {
   std::vector<Measuring> measurings_;
   detail::QuantizeSpec kernel_;
   detail::QuantizeParams params_{};
-  std::int64_t workspace_bytes_ = 0;
+  std::int64_t workspace_bytes_ = 0, workgroups_ = 0;
 };
 
 }  // namespace gemmloom

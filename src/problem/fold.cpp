@@ -30,7 +30,7 @@ std::int64_t Fold::span() const {
 }
 
 const char* why_not_fold(const Fold& fold, const ConstView& a) {
-  if (a.dtype > DType::f64) return "only floats can be folded";
+  if (!is_float(a.dtype)) return "only floats can be folded";
   if (fold.axes.empty() || fold.axes.size() > Fold::max_axes) return "a fold has 1 to 3 axes";
   const int size = element_bytes(a.dtype);
   const auto whole = [&](std::int64_t count, std::int64_t stride) {

@@ -12,9 +12,7 @@ NamedTensor describe_tensor(const Epilogue::Tensor& tensor, const View& d) {
   const std::string name = fmt::format("the epilogue's tensor '{}'", tensor.name);
   check_shape(view, name, view.rows == 1 ? 1 : d.rows, view.columns == 1 ? 1 : d.columns, d.batch);
   check_view(view, name, Use::addend);
-  if (view.dtype >= DType::f64) {
-    throw InvalidArgument(fmt::format("{} is {}: use bf16, f16 or f32", name, name_of(view.dtype)));
-  }
+  require_type(view.dtype, TypeInfo::narrow, name);
   Layout layout = layout_of(view);
   if (view.rows == 1) layout.row_stride = 0;
   if (view.columns == 1) layout.column_stride = 0;
@@ -28,6 +26,8 @@ void describe_fusion(Problem& problem, const View& d, const Options& options) {
   if (problem.gate != Gate::none && problem.reads_c) {
     throw InvalidArgument("a gated product has no C: beta must be 0");
   }
+  if (options.d_scales.outer.rows != 0 || options.d_scales.values.dtype == DType::fp8_e4m3)
+    throw InvalidArgument("D can have no outer scale, and no scales of FP8");
   problem.d_scales = describe_scales(options.d_scales, d, "D");
   if (problem.d_scales.present()) problem.d_scale_rule = options.d_scales.rule;
   const Epilogue& epilogue = options.epilogue;

@@ -3,20 +3,6 @@
 #include <fmt/core.h>
 
 namespace gemmloom {
-namespace {
-
-void check_indices(const ConstView& view, std::string_view name, std::int64_t count) {
-  if (view.dtype == DType::int32 && view.rows == 1 && view.columns == count && view.batch == 1 &&
-      (count <= 1 || view.column_stride == 1)) {
-    return;
-  }
-  throw InvalidArgument(
-      fmt::format("{} are {}x{} of {}: they must be one contiguous row, 1x{} of int32", name,
-                  view.rows, view.columns, name_of(view.dtype), count));
-}
-
-}  // namespace
-
 std::int64_t count_groups(const ConstView& a, const ConstView& b, const View& d,
                           const Options& options) {
   const auto& [kind, sizes] = options.groups;

@@ -60,6 +60,10 @@ Matrix ScaleGrid::zero_point_matrix(std::int64_t batch) const {
   return make_matrix(rows, columns, has_zero_points ? batch : 0, DType::int8, zero_points);
 }
 
+Matrix ScaleGrid::outer_matrix(std::int64_t batch) const {
+  return make_matrix(outer_rows, 1, batch, DType::f32, outer);
+}
+
 DType Problem::addend_type() const { return is_code(output) ? DType::bf16 : output; }
 
 double Problem::multiply_adds() const {

@@ -75,6 +75,8 @@ void add_scale_arguments(std::vector<Argument>& all, const ScaleGrid& grid,
     all.push_back(
         {grid.zero_point_matrix(batch), pointers.zero_points, fmt::format("{}'s zero point", of)});
   }
+  if (grid.outer_rows > 0)
+    all.push_back({grid.outer_matrix(batch), pointers.outer, fmt::format("{}'s outer scale", of)});
   if (grid.has_group_index) {
     all.push_back({indices(k), pointers.group_index, fmt::format("{}'s group index", of)});
   }
@@ -125,18 +127,16 @@ void check_operands(const Problem& problem, const Operands& operands, const Oper
   };
   refuse_unplanned(problem.has_bias, operands.bias, names.bias);
   refuse_unplanned(problem.has_residual, operands.residual, names.residual);
-  if (problem.k > 0) {
-    refuse_unplanned(problem.a_scales.present(), operands.a_scales.values, "A's scale");
-    refuse_unplanned(problem.b_scales.present(), operands.b_scales.values, "B's scale");
-    refuse_unplanned(problem.a_scales.has_zero_points, operands.a_scales.zero_points,
-                     "A's zero point");
-    refuse_unplanned(problem.b_scales.has_zero_points, operands.b_scales.zero_points,
-                     "B's zero point");
-    refuse_unplanned(problem.a_scales.has_group_index, operands.a_scales.group_index,
-                     "A's group index");
-    refuse_unplanned(problem.b_scales.has_group_index, operands.b_scales.group_index,
-                     "B's group index");
-  }
+  const auto check_scales = [&](const ScaleGrid& grid, const Operands::ScalePointers& pointers,
+                                const std::string& of) {
+    if (problem.k == 0) return;
+    refuse_unplanned(grid.present(), pointers.values, of + "scale");
+    refuse_unplanned(grid.has_zero_points, pointers.zero_points, of + "zero point");
+    refuse_unplanned(grid.has_group_index, pointers.group_index, of + "group index");
+    refuse_unplanned(grid.outer_rows > 0, pointers.outer, of + "outer scale");
+  };
+  check_scales(problem.a_scales, operands.a_scales, "A's ");
+  check_scales(problem.b_scales, operands.b_scales, "B's ");
   refuse_unplanned(problem.grouping != Grouping::none, operands.group_sizes, "the groups' sizes");
   refuse_unplanned(problem.gathered_from > 0, operands.a_rows, "a_rows");
   refuse_unplanned(problem.d_scales.present(), operands.d_scales, "D's scale");

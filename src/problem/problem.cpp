@@ -9,8 +9,8 @@ namespace {
 
 void check_types(DType a, DType b, DType d) {
   for (const DType input : {a, b}) {
-    const std::string_view name = name_of(input);
-    if (input > DType::fp4_e2m1) throw InvalidArgument(fmt::format("A and B cannot be {}", name));
+    if (!is_any(input, TypeInfo::floats | TypeInfo::code))
+      throw InvalidArgument(fmt::format("A and B cannot be {}", name_of(input)));
   }
   if (a != b && (!(is_code(a) || is_code(b)) || a == DType::f64 || b == DType::f64)) {
     throw InvalidArgument(fmt::format(
@@ -59,15 +59,6 @@ Layout addend_layout(const ConstView& view, std::string_view name, std::int64_t 
 }
 
 }  // namespace
-
-int element_bytes(DType dtype) {
-  if (dtype == DType::f32 || dtype == DType::int32) return 4;
-  return dtype == DType::f64 || dtype == DType::int64 ? 8 : dtype < DType::f32 ? 2 : 1;
-}
-
-bool can_give(DType input, DType output) {
-  return element_bytes(input) <= 2 ? output < DType::f64 || is_fp8(output) : output == input;
-}
 
 Problem describe(const ConstView& a, const ConstView& b, const View& d, const Options& options) {
   check_types(a.dtype, b.dtype, d.dtype);
@@ -122,7 +113,8 @@ Problem describe(const ConstView& a, const ConstView& b, const View& d, const Op
     problem.residual = addend_layout(options.residual, "the residual", d.rows, d.columns, problem);
   problem.activation = options.activation;
   const std::string_view activation = name_of(options.activation);
-  if (a.dtype == DType::f64 && options.activation > Activation::relu) {
+  if (a.dtype == DType::f64 && options.activation != Activation::none &&
+      options.activation != Activation::relu) {
     throw InvalidArgument(fmt::format("{} is computed in f32, so f64 cannot have it", activation));
   }
   describe_fusion(problem, d, options);
@@ -132,10 +124,6 @@ Problem describe(const ConstView& a, const ConstView& b, const View& d, const Op
 
 Operands operands_of(const ConstView& a, const ConstView& b, const View& d,
                      const Options& options) {
-  const auto pointers = [](const Scales& scales) {
-    return Operands::ScalePointers{scales.values.data, scales.zero_points.data,
-                                   scales.group_index.data};
-  };
   Operands operands{a.data,
                     b.data,
                     options.c.data,
@@ -144,8 +132,8 @@ Operands operands_of(const ConstView& a, const ConstView& b, const View& d,
                     beta_of(options),
                     options.bias.data,
                     options.residual.data,
-                    pointers(options.a_scales),
-                    pointers(options.b_scales),
+                    pointers_of(options.a_scales),
+                    pointers_of(options.b_scales),
                     options.d_scales.values.data};
   const std::vector<Epilogue::Tensor>& tensors = options.epilogue.tensors;
   for (std::size_t i = 0; i < tensors.size(); ++i) operands.tensors.at(i) = tensors[i].view.data;

@@ -1,12 +1,13 @@
 // A product as a plain value: everything that decides which kernels run, and no pointers.
 #pragma once
 
+#include <bit>
 #include <cstdint>
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include "gemmloom/gemmloom.hpp"
+#include "problem/types.hpp"
 
 namespace gemmloom {
 
@@ -53,12 +54,15 @@ struct ScaleGrid {
   std::int64_t row_offset = 0, k_offset = 0;
   bool has_zero_points = false, has_group_index = false;
   Layout values{}, zero_points{};
+  std::int64_t outer_rows = 0;  // 1, or one for each of the matrix's rows
+  Layout outer{};
 
   [[nodiscard]] bool present() const { return rows > 0; }
   [[nodiscard]] bool varies_along_k() const { return columns > 1; }
   [[nodiscard]] Matrix matrix(std::int64_t batch) const;
   /// Empty unless there are any.
   [[nodiscard]] Matrix zero_point_matrix(std::int64_t batch) const;
+  [[nodiscard]] Matrix outer_matrix(std::int64_t batch) const;
   auto operator<=>(const ScaleGrid&) const = default;  // NOLINT(modernize-use-nullptr)
 };
 
@@ -154,29 +158,22 @@ struct Problem {
 
 /// A matrix of rows x K elements as units of memory: 4-bit codes lie in pairs along its rows.
 Matrix in_units(Matrix matrix, DType dtype);
-/// 1 for 4-bit codes, which share it.
-int element_bytes(DType dtype);
-constexpr bool is_code(DType dtype) { return dtype >= DType::fp8_e4m3 && dtype <= DType::fp4_e2m1; }
-constexpr bool is_fp8(DType dtype) { return is_code(dtype) && dtype < DType::int8; }
-constexpr bool is_4_bit(DType dtype) { return dtype == DType::int4 || dtype == DType::fp4_e2m1; }
-/// Whether a product with an `input` can be stored as `output`.
-bool can_give(DType input, DType output);
-std::string_view name_of(DType dtype);
-/// Throws an Error that lists the types if `name` is none of them.
-DType parse_dtype(std::string_view name);
+/// As in Options.
+struct Limits {
+  bool batch_invariant = false;
+  int max_sms = 0;
 
-std::string_view name_of(Activation activation);
-/// Throws an Error that lists the activations if `name` is none of them.
-Activation parse_activation(std::string_view name);
+  auto operator<=>(const Limits&) const = default;  // NOLINT(modernize-use-nullptr)
+};
 
-std::string_view name_of(Gate gate);
-Gate parse_gate(std::string_view name);
-std::string_view name_of(Grouping grouping);
-Grouping parse_grouping(std::string_view name);
-std::string_view name_of(ScaleRule rule);
-ScaleRule parse_scale_rule(std::string_view name);
-std::string_view name_of(Precision precision);
-Precision parse_precision(std::string_view name);
+template <class Void>
+BasicView<Void> transposed(BasicView<Void> view) {
+  std::swap(view.rows, view.columns);
+  std::swap(view.row_stride, view.column_stride);
+  return view;
+}
+/// For memory that is known to be a result's, or the workspace's.
+inline View writable(const ConstView& view) { return std::bit_cast<View>(view); }
 
 inline double beta_of(const Options& options) {
   return options.beta.value_or(options.c.rows != 0 ? 1 : 0);
@@ -194,6 +191,9 @@ const char* why_not_fold(const Fold& fold, const ConstView& a);
 Problem describe(const Fold& fold, ConstView a, const ConstView& b, const View& d,
                  const Options& options);
 
+inline Operands::ScalePointers pointers_of(const Scales& scales) {
+  return {scales.values.data, scales.zero_points.data, scales.group_index.data, scales.outer.data};
+}
 /// The pointers and factors of a call.
 Operands operands_of(const ConstView& a, const ConstView& b, const View& d, const Options& options);
 

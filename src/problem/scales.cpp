@@ -50,16 +50,6 @@ Layout grid_layout(const ConstView& view, const std::string& name, const ConstVi
   return layout;
 }
 
-void check_group_index(const ConstView& index, std::string_view name, int64_t k) {
-  if (index.dtype == DType::int32 && index.rows == 1 && index.columns == k && index.batch == 1 &&
-      (k <= 1 || index.column_stride == 1)) {
-    return;
-  }
-  throw InvalidArgument(
-      fmt::format("{}'s group index is {}x{} of {}: it must be one contiguous row, 1x{} of int32",
-                  name, index.rows, index.columns, name_of(index.dtype), k));
-}
-
 }  // namespace
 
 ScaleGrid describe_scales(const Scales& scales, const ConstView& codes, std::string_view name,
@@ -70,8 +60,9 @@ ScaleGrid describe_scales(const Scales& scales, const ConstView& codes, std::str
   // An empty matrix has an empty grid, which looks like none.
   if (codes.rows == 0 || codes.columns == 0) return {};
   if (values.rows == 0) {
-    if (!has_zero_points && !indexed) return {};
-    throw InvalidArgument(fmt::format("{} has zero points or a group index, but no scales", name));
+    if (!has_zero_points && !indexed && scales.outer.rows == 0) return {};
+    throw InvalidArgument(
+        fmt::format("{} has zero points, an outer scale or a group index, but no scales", name));
   }
   if (!is_code(codes.dtype)) {
     throw InvalidArgument(
@@ -81,16 +72,17 @@ ScaleGrid describe_scales(const Scales& scales, const ConstView& codes, std::str
   const Cut across{codes.columns, scales.block_columns, scales.column_offset};
   down.check(name);
   across.check(name);
-  const bool known_type = values.dtype < DType::f64 || values.dtype == DType::e8m0;
+  const bool known_type = is_any(values.dtype, TypeInfo::scale);
   const int64_t rows = indexed && k_down ? values.rows : down.count();
   const int64_t columns =
       indexed && !k_down ? std::max<int64_t>(values.columns, 1) : across.count();
   if (values.rows != rows || values.columns != columns || !known_type) {
-    throw InvalidArgument(fmt::format(
-        "{}'s scales are {}x{} of {}, but {}x{} in blocks of {} x {} needs {}x{} of f32, bf16, f16 "
-        "or e8m0",
-        name, values.rows, values.columns, name_of(values.dtype), codes.rows, codes.columns,
-        down.text(), across.text(), rows, columns));
+    throw InvalidArgument(
+        fmt::format("{}'s scales are {}x{} of {}, but {}x{} in blocks of {} x {} needs {}x{} of "
+                    "f32, bf16, f16, "
+                    "e8m0 or fp8_e4m3",
+                    name, values.rows, values.columns, name_of(values.dtype), codes.rows,
+                    codes.columns, down.text(), across.text(), rows, columns));
   }
 
   const Cut& by_rows = k_down ? across : down;
@@ -108,9 +100,21 @@ ScaleGrid describe_scales(const Scales& scales, const ConstView& codes, std::str
     grid.block_k = by_k.block;
     grid.k_offset = by_k.offset;
   }
-  if (indexed) check_group_index(scales.group_index, name, by_k.extent);
+  if (indexed)
+    check_indices(scales.group_index, fmt::format("{}'s group index", name), by_k.extent);
+  // Only these are ever read several at a time.
+  grid.values.aligned = values.dtype == DType::fp8_e4m3 && layout_of(values).aligned;
+  if (const ConstView& outer = scales.outer; outer.rows != 0) {
+    const std::string called = fmt::format("{}'s outer scale", name);
+    if (outer.dtype != DType::f32)
+      throw InvalidArgument(fmt::format("{} is {}, and must be f32", called, name_of(outer.dtype)));
+    grid.outer_rows = outer.rows == 1 && outer.columns == 1 ? 1 : by_rows.extent;
+    const ConstView column{.rows = grid.outer_rows, .columns = 1};
+    grid.outer = grid_layout(outer, called, k_down ? transposed(column) : column, k_down, batch);
+    if (grid.outer_rows == 1) grid.outer.row_stride = 0;
+  }
   if (!has_zero_points) return grid;
-  if (codes.dtype != DType::int8 && codes.dtype != DType::int4) {
+  if (!is_any(codes.dtype, TypeInfo::zero_points)) {
     throw InvalidArgument(fmt::format("{} has zero points, but is {}: only int8 and int4 can", name,
                                       name_of(codes.dtype)));
   }
@@ -126,9 +130,10 @@ ScaleGrid describe_scales(const Scales& scales, const ConstView& codes, std::str
 ScaleGrid describe_scales(const OutputScales& scales, const ConstView& codes,
                           std::string_view name) {
   const std::string_view rule = name_of(scales.rule);
-  const ScaleGrid grid =
-      describe_scales({scales.values, scales.block_rows, scales.block_columns}, codes, name,
-                      /*k_down=*/false, codes.batch);
+  const ScaleGrid grid = describe_scales(
+      {scales.values, scales.block_rows, scales.block_columns, 0, 0, {}, {}, scales.outer}, codes,
+      name,
+      /*k_down=*/false, codes.batch);
   if (!grid.present() || scales.rule == ScaleRule::given) return grid;
   if (grid.dtype == DType::e8m0 && scales.rule == ScaleRule::ratio) {
     throw InvalidArgument(fmt::format(

@@ -80,6 +80,16 @@ Layout layout_of(const ConstView& view) {
           reinterpret_cast<std::uintptr_t>(view.data) % 16 == 0};
 }
 
+void check_indices(const ConstView& view, std::string_view name, std::int64_t count) {
+  if (view.dtype == DType::int32 && view.rows == 1 && view.columns == count && view.batch == 1 &&
+      (count <= 1 || view.column_stride == 1)) {
+    return;
+  }
+  throw InvalidArgument(
+      fmt::format("{0} must be one contiguous row, 1x{4} of int32, not {1}x{2} of {3}", name,
+                  view.rows, view.columns, name_of(view.dtype), count));
+}
+
 void check_pairs(const ConstView& view, std::string_view name, bool down) {
   if (!is_4_bit(view.dtype) || view.rows == 0 || view.columns == 0) return;
   const Dimension rows{view.rows, view.row_stride, "row"};

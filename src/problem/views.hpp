@@ -11,11 +11,16 @@ enum class Use { factor, addend, result };
 void check_view(const ConstView& view, std::string_view name, Use use);
 void check_shape(const ConstView& view, std::string_view name, std::int64_t rows,
                  std::int64_t columns, std::int64_t batch);
+void check_indices(const ConstView& view, std::string_view name, std::int64_t count);
 /// 4-bit codes must lie in pairs along a row or, if `down`, along a column.
 void check_pairs(const ConstView& view, std::string_view name, bool down);
 
 /// A stride that is never stepped along may be anything, so it is capped to be safe to multiply.
 Layout layout_of(const ConstView& view);
+
+inline Matrix matrix_of(const ConstView& view, std::int64_t batch = 1) {
+  return {view.rows, view.columns, batch, element_bytes(view.dtype), layout_of(view)};
+}
 
 /// The scales of `codes`, whose K runs along its rows or, if `k_down`, down its columns.
 ScaleGrid describe_scales(const Scales& scales, const ConstView& codes, std::string_view name,

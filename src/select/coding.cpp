@@ -17,13 +17,13 @@ using detail::Type;
 using std::int64_t;
 
 /// Scales that change more often along K are applied by a copy.
-constexpr int least_scale_k = 32;
+constexpr int least_scale_k = 32, least_fp8_scale_k = 16;
 /// Tensor cores sum FP8 well enough over this much of K.
 constexpr int most_scale_k = 128;
 
 bool is_outer(const ScaleGrid& scales) {
   return scales.present() && !scales.varies_along_k() && scales.block_rows <= 1 &&
-         !scales.has_zero_points && !scales.has_group_index;
+         !scales.has_zero_points && !scales.has_group_index && scales.outer_rows == 0;
 }
 bool is_blocked(const ScaleGrid& scales) { return scales.present() && !is_outer(scales); }
 bool is_mx(const ScaleGrid& scales) { return is_blocked(scales) && scales.dtype == DType::e8m0; }
@@ -33,6 +33,16 @@ int run_of(const ScaleGrid& scales) {
   if (scales.has_group_index) return 1;
   return static_cast<int>(
       std::gcd(std::gcd(scales.block_k, scales.k_offset), int64_t{most_scale_k}));
+}
+
+/// Whether each code times its scale is exact in bf16.
+bool decodes_exactly(const Factor& of) {
+  return is_mx(of.scales) || (of.scales.dtype == DType::fp8_e4m3 && bits_of(of.type) == 4 &&
+                              !of.scales.has_zero_points);
+}
+
+bool suits_registers(const ScaleGrid& scales) {
+  return run_of(scales) >= (scales.dtype == DType::fp8_e4m3 ? least_fp8_scale_k : least_scale_k);
 }
 
 bool has_native_codes(Target target, Type a, Type b) {
@@ -75,18 +85,18 @@ struct Route {
       return;
     }
     // Every code is exact in bf16, but its product with a scale in general is not.
-    const auto suits_bf16 = [](const ScaleGrid& scales) {
-      return is_mx(scales) || !is_blocked(scales) || run_of(scales) >= least_scale_k;
+    const auto suits_bf16 = [](const Factor& of) {
+      return decodes_exactly(of) || !is_blocked(of.scales) || run_of(of.scales) >= least_scale_k;
     };
-    input = suits_bf16(a.scales) && suits_bf16(b.scales) ? Type::bf16 : Type::f32;
+    input = suits_bf16(a) && suits_bf16(b) ? Type::bf16 : Type::f32;
   }
 
   [[nodiscard]] Scaling scaling(const Factor& of) const {
     if (!is_blocked(of.scales)) return of.scales.present() ? Scaling::outer : Scaling::none;
     if (is_code(input)) return scaled_instruction ? Scaling::instruction : Scaling::promoted;
     const bool both_coded = is_code(a.type) && is_code(b.type);
-    return both_coded && input == Type::bf16 && !is_mx(of.scales) ? Scaling::promoted
-                                                                  : Scaling::decoded;
+    return both_coded && input == Type::bf16 && !decodes_exactly(of) ? Scaling::promoted
+                                                                     : Scaling::decoded;
   }
 };
 
@@ -109,17 +119,18 @@ int shared_rows(const Problem& problem, const Spec& spec, Side side) {
 
 }  // namespace
 
-Type kernel_type(DType dtype, Precision precision) {
-  if (dtype < DType::f32) return static_cast<Type>(dtype);
-  if (dtype == DType::int32) return Type::f32;  // see Spec::integer_sums
-  if (dtype == DType::f32 && precision == Precision::tf32) return Type::tf32;
-  return static_cast<Type>(static_cast<int>(dtype) + 1);  // the same order, but for tf32
-}
-
 Factor::Factor(const Problem& problem, bool swap, Side side)
     : type(kernel_type((side == Side::a) != swap ? problem.input : problem.b_input,
                        problem.precision)),
       scales((side == Side::a) != swap ? problem.a_scales : problem.b_scales) {}
+
+bool reads_scales_by_fours(const ScaleGrid& scales) {
+  const Layout& layout = scales.values;
+  return scales.dtype == DType::fp8_e4m3 && scales.block_k == least_fp8_scale_k &&
+         scales.k_offset == 0 && !scales.has_zero_points && scales.columns % 4 == 0 &&
+         layout.aligned && layout.column_stride == 1 && layout.row_stride % 4 == 0 &&
+         layout.batch_stride % 4 == 0;
+}
 
 Type multiplied_type(const Problem& problem, Target target) {
   return Route(problem, target, false).input;
@@ -149,7 +160,7 @@ Spec with_codings(Spec spec, const Problem& problem, bool by_copy) {
     Coding coding{.scaling = route.scaling(factor)};
     coding.coded = is_code(factor.type) &&
                    (is_code(spec.input) ||
-                    (in_registers && side == decoded && run_of(factor.scales) >= least_scale_k));
+                    (in_registers && side == decoded && suits_registers(factor.scales)));
     if (coding.coded) {
       coding.type = factor.type;
       coding.zero_points = factor.scales.has_zero_points;
@@ -157,7 +168,11 @@ Spec with_codings(Spec spec, const Problem& problem, bool by_copy) {
       coding.scaling = Scaling::none;
     }
     if (coding.scaling != Scaling::none) coding.scale_type = kernel_type(factor.scales.dtype);
-    coding.per_tensor = coding.scaling == Scaling::outer && factor.scales.block_rows == 0;
+    coding.nested = factor.scales.outer_rows > 0;
+    coding.per_tensor = (coding.scaling == Scaling::outer && factor.scales.block_rows == 0) ||
+                        factor.scales.outer_rows == 1;
+    coding.by_fours =
+        grouped && coding.scaling == Scaling::decoded && reads_scales_by_fours(factor.scales);
     (side == Side::a ? spec.a_coding : spec.b_coding) = coding;
   }
   if (problem.b_preshuffled) (grouped ? spec.lane_order : spec.preshuffled) = true;
@@ -172,9 +187,10 @@ Spec with_scale_runs(Spec spec, const Problem& problem) {
   for (const Side side : {Side::a, Side::b}) {
     Coding& coding = side == Side::a ? spec.a_coding : spec.b_coding;
     if (!coding.stages_scales()) continue;
-    const int run = coding.scaling == Scaling::instruction
-                        ? least_scale_k
-                        : run_of(Factor(problem, spec.swap, side).scales);
+    const int run =
+        coding.scaling == Scaling::instruction
+            ? least_scale_k
+            : run_of(Factor(problem, spec.swap, side).scales) * (coding.by_fours ? 4 : 1);
     spec.scale_k = std::gcd(spec.scale_k, run);
     coding.scale_rows = shared_rows(problem, spec, side);
   }
@@ -221,13 +237,15 @@ Coding full_coding(Type type, const ScaleGrid& scales) {
           .scaling = scales.present() ? Scaling::decoded : Scaling::none,
           .scale_type = kernel_type(scales.dtype),
           .zero_points = scales.has_zero_points,
-          .indexed = scales.has_group_index};
+          .indexed = scales.has_group_index,
+          .nested = scales.outer_rows > 0};
 }
 
 Coding copy_coding(const Problem& problem, const Spec& spec, Side side) {
   const Factor factor(problem, spec.swap, side);
   if (!is_code(factor.type) || spec.coding(side).coded) return {};
   Coding coding = full_coding(factor.type, factor.scales);
+  coding.nested = false;  // the epilogue applies it
   if (spec.coding(side).scaling != Scaling::none) coding.scaling = Scaling::none;
   return coding;
 }

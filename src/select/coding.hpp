@@ -6,8 +6,6 @@
 
 namespace gemmloom {
 
-detail::Type kernel_type(DType dtype, Precision precision = Precision::exact);
-
 /// The type and the scales of the kernel's operand on one side.
 struct Factor {
   detail::Type type;
@@ -15,6 +13,9 @@ struct Factor {
 
   Factor(const Problem& problem, bool swap, detail::Side side);
 };
+
+/// Whether wgmma's loading waves could take four of these scales in one word.
+bool reads_scales_by_fours(const ScaleGrid& scales);
 
 /// The type that the target's instruction takes: where those are codes, A's.
 detail::Type multiplied_type(const Problem& problem, detail::Target target);

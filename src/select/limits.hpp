@@ -7,14 +7,6 @@
 
 namespace gemmloom {
 
-/// As in Options.
-struct Limits {
-  bool batch_invariant = false;
-  int max_sms = 0;
-
-  auto operator<=>(const Limits&) const = default;  // NOLINT(modernize-use-nullptr)
-};
-
 /// Narrows `request` to what keeps the limits. Throws InvalidArgument if it contradicts them.
 Request within(const Limits& limits, Request request, const Problem& problem, const Chip& chip);
 

@@ -10,8 +10,8 @@
 #include <string_view>
 #include <vector>
 
+#include "problem/fields.hpp"
 #include "select/intensity.hpp"
-#include "select/product_key.hpp"
 
 namespace gemmloom {
 

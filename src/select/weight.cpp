@@ -1,5 +1,7 @@
 #include "select/weight.hpp"
 
+#include "select/coding.hpp"
+
 #include <algorithm>
 #include <bit>
 
@@ -49,9 +51,12 @@ Weight::Weight(Problem problem, bool exact_k) : like_(std::move(problem)) {
   p.d = packed(p.d, p.d_columns(), 1);
   p.c = p.bias = p.residual = {};
   for (ScaleGrid* grid : {&p.a_scales, &p.b_scales, &p.d_scales}) {
+    const bool by_fours = reads_scales_by_fours(*grid);
     grid->rows = std::min<int64_t>(grid->rows, 1);
-    grid->columns = std::min<int64_t>(grid->columns, 2);
-    grid->values = grid->zero_points = {};
+    grid->columns = by_fours ? 4 : std::min<int64_t>(grid->columns, 2);
+    grid->outer_rows = std::min<int64_t>(grid->outer_rows, 2);
+    grid->values = by_fours ? Layout{4, 1} : Layout{};
+    grid->zero_points = grid->outer = {};
   }
   p.expression.resize(std::min<std::size_t>(p.expression.size(), 1));
   p.tensors.clear();

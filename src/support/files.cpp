@@ -83,23 +83,6 @@ void replace_file(const fs::path& file, std::string_view contents) {
   refuse("write", file, error.message());
 }
 
-void extend_file(const fs::path& file, std::size_t max_bytes,
-                 const std::function<std::string(std::string_view)>& addition) {
-  const LockedFile locked(file, O_RDWR | O_CREAT | O_APPEND);
-  const std::string contents = read_file(file, max_bytes);
-  const std::string more = addition(contents);
-  for (std::string_view rest = more; !rest.empty();) {
-    const ssize_t written = write(locked.descriptor, rest.data(), rest.size());
-    if (written < 0) {
-      const std::error_code error = last_error();
-      std::error_code ignored;
-      fs::resize_file(file, contents.size(), ignored);
-      refuse("write", file, error.message());
-    }
-    rest.remove_prefix(written);
-  }
-}
-
 void update_file(const fs::path& file, std::size_t max_bytes,
                  const std::function<std::string(std::string_view)>& update) {
   // A lock on the file itself would go when it is replaced.

@@ -15,11 +15,6 @@ std::string read_file(const std::filesystem::path& file, std::size_t max_bytes);
 /// Readers see the old contents or the new, never a part; a failure leaves the old.
 void replace_file(const std::filesystem::path& file, std::string_view contents);
 
-/// Appends what `addition` returns for the file's contents, and makes the file if need be. Callers
-/// in any thread or process take turns; a failure leaves the old contents.
-void extend_file(const std::filesystem::path& file, std::size_t max_bytes,
-                 const std::function<std::string(std::string_view)>& addition);
-
 /// Replaces the file by what `update` makes of its contents, which are empty if it is new. Callers
 /// in any thread or process of one machine take turns.
 void update_file(const std::filesystem::path& file, std::size_t max_bytes,

@@ -24,11 +24,14 @@ static_assert(offsetof(gemmloom_operands, residual) == 64);
 
 static_assert(offsetof(gemmloom_options, tensors) == 152);
 static_assert(offsetof(gemmloom_operands, tensors) == 136);
-static_assert(offsetof(gemmloom_options, a_rows) == 176 && sizeof(gemmloom_options) == 184);
-static_assert(offsetof(gemmloom_operands, a_rows) == 152 && sizeof(gemmloom_operands) == 160);
+static_assert(offsetof(gemmloom_options, a_rows) == 176 &&
+              offsetof(gemmloom_options, input_format) == 184);
+static_assert(offsetof(gemmloom_operands, a_rows) == 152 &&
+              offsetof(gemmloom_operands, a_outer_scales) == 160);
 static_assert(sizeof(gemmloom_experts) == 40 && sizeof(gemmloom_routing) == 32);
 static_assert(sizeof(gemmloom_tensor) == 48 && sizeof(gemmloom_convolution) == 88);
-static_assert(sizeof(gemmloom_scales) == 64 && sizeof(gemmloom_output_scales) == 40);
+static_assert(offsetof(gemmloom_scales, outer) == 64 &&
+              offsetof(gemmloom_output_scales, outer) == 40);
 
 template <class Enum>
 constexpr bool same(int constant, Enum value) {

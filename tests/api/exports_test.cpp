@@ -28,16 +28,16 @@ TEST(SharedLibrary, ExportsOnlyThePublicInterface) {
   EXPECT_THAT(
       symbols,
       testing::Each(ContainsRegex(
-          R"( gemmloom_(matmul|last_error|release_memory|plan_\w+|(de)?quantize|preshuffle(d_bytes)?)$|)"
+          R"( gemmloom_(matmul|format_named|precompile|last_error|release_memory|plan_\w+|(de)?quantize|preshuffle(d_bytes)?)$|)"
           R"( gemmloom_(matmul_list|moe|einsum|conv(_(input|weight)_grad)?)$|)"
           R"( gemmloom::(matmul_list|moe|einsum|conv(_(input|weight)_grad)?)\(|)"
-          R"( gemmloom::(release_memory|(de)?quantize|preshuffle(d_bytes)?)\(|)"
+          R"( gemmloom::(format_named|precompile|release_memory|(de)?quantize|preshuffle(d_bytes)?)\(|)"
           R"( gemmloom::(matmul\(|Plan::~?\w+(\[abi:\w+\])?\(|(Error|InvalidArgument)($|::)))")));
   for (const char* needed :
        {"gemmloom_matmul", "gemmloom_plan_run", "gemmloom_matmul_list", "gemmloom_moe",
         "gemmloom_einsum", "gemmloom_conv_input_grad", "gemmloom::matmul_list", "gemmloom::moe",
         "gemmloom::einsum", "gemmloom::conv_weight_grad", "gemmloom::matmul", "gemmloom::Plan::run",
-        "typeinfo for gemmloom::Error"}) {
+        "gemmloom_precompile", "gemmloom::format_named", "typeinfo for gemmloom::Error"}) {
     EXPECT_THAT(symbols, testing::Contains(testing::HasSubstr(needed)));
   }
 }
@@ -54,8 +54,8 @@ TEST(SharedLibrary, IsNamedForTheLayoutOfItsCxxStructs) {
   EXPECT_THAT(lines_from("readelf", {"--dynamic", library}),
               testing::Contains(ContainsRegex(R"(SONAME.*\[libgemmloom\.so\.3\])")));
   EXPECT_EQ(sizeof(View), 64U);
-  EXPECT_EQ(sizeof(Options), 1040U);
-  EXPECT_EQ(sizeof(Operands), 216U);
+  EXPECT_EQ(sizeof(Options), 1264U);
+  EXPECT_EQ(sizeof(Operands), 232U);
   EXPECT_EQ(sizeof(Plan), 16U);
 }
 

@@ -19,12 +19,12 @@ using detail::Type;
 constexpr std::array chips{"mi300x", "mi355x", "rx7900xtx", "rx9070xt", "rx6900xt"};
 
 /// RDNA has no loads to LDS, and too few registers for pingpong's two K tiles of f64 fragments.
-bool can_run(const char* chip, std::string_view pipeline, const tools::Fields& fields) {
+bool can_run(const char* chip, std::string_view pipeline, const Fields& fields) {
   if (is_cdna(find_chip(chip).target)) return true;
   return !pipeline.starts_with("async") && (pipeline != "pingpong" || fields.at("dtype") != "f64");
 }
 
-tools::Fields fields_of(Type input) {
+Fields fields_of(Type input) {
   if (input == Type::tf32) return {{"dtype", "f32"}, {"precision", "tf32"}};
   constexpr std::array names{"bf16", "f16", "", "f32", "f64"};
   return {{"dtype", names.at(static_cast<int>(input))}};
@@ -94,7 +94,7 @@ TEST(WideAmdCheck, EveryPipelineSchedulerAndInstructionOfEachChip) {
 
 /// What the selector chooses for each chip, pipeline, type and layout, at three sizes.
 std::vector<Subject> default_subjects() {
-  std::vector<tools::Fields> products;
+  std::vector<Fields> products;
   for (const Type type : {Type::bf16, Type::f16, Type::tf32, Type::f32, Type::f64}) {
     for (const char* layout : {"rc", "rr", "cc", "cr"}) {
       for (const auto& [m, rest] : {std::pair{"4096", "4096"}, {"512", "512"}, {"16", "4096"}}) {
@@ -107,7 +107,7 @@ std::vector<Subject> default_subjects() {
   for (const char* chip : chips) {
     for (const std::string_view pipeline :
          {"memory", "compute", "pingpong", "async", "direct_b", "wave_groups"}) {
-      for (const tools::Fields& fields : products) {
+      for (const Fields& fields : products) {
         if (!can_run(chip, pipeline, fields)) continue;
         subjects.push_back(subject_of({fmt::format("pipeline={}", pipeline), fields, chip}));
       }

@@ -9,7 +9,7 @@
 namespace gemmloom::check {
 namespace {
 
-std::vector<Case> portable(std::string_view rest, const tools::Fields& fields = {}) {
+std::vector<Case> portable(std::string_view rest, const Fields& fields = {}) {
   std::vector<Case> cases;
   cases.reserve(std::size(portable_schedules));
   for (const char* pipeline : portable_schedules) {
@@ -19,7 +19,7 @@ std::vector<Case> portable(std::string_view rest, const tools::Fields& fields = 
 }
 
 std::vector<Case> specialized(std::initializer_list<const char*> requests,
-                              const tools::Fields& fields = {}) {
+                              const Fields& fields = {}) {
   std::vector<Case> cases;
   for (const char* request : requests) {
     cases.push_back({fmt::format("pipeline=specialized,swap=0,{}", request), fields});
@@ -92,8 +92,8 @@ TEST(WideCheck, EveryDepth) {
 }
 
 TEST(WideCheck, SpecializedInEveryClusterAndReduction) {
-  for (const tools::Fields& fields :
-       {tools::Fields{}, tools::Fields{{"layout", "crc"}, {"out_dtype", "f32"}, {"beta", "1"}}}) {
+  for (const Fields& fields :
+       {Fields{}, Fields{{"layout", "crc"}, {"out_dtype", "f32"}, {"beta", "1"}}}) {
     for_each_clean(specialized({"tile=128x256x64,waves=8x1,cluster=2x1,reduction=none",
                                 "tile=192x80x64,waves=12x1,cluster=1x1,stream_k=1",
                                 "tile=256x128x64,waves=8x1,cluster=2x4,stages=2,reduction=none",

@@ -12,7 +12,7 @@
 #include "jit/compile.hpp"
 #include "select/selector.hpp"
 #include "support/sample.hpp"
-#include "workload/fields.hpp"
+#include "workload/workload.hpp"
 
 namespace gemmloom::check {
 
@@ -28,7 +28,7 @@ inline constexpr std::array portable_schedules{"memory,stages=1,scheduler=intraw
 
 struct Case {
   std::string request;
-  tools::Fields fields{};
+  Fields fields{};
   std::string chip = "h100";
 };
 

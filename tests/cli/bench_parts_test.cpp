@@ -188,9 +188,10 @@ TEST(BlasProduct, IsColumnMajor) {
 }
 
 Result result_of(const std::string& group, double peer_us, bool baseline = false) {
-  return {{.group = group, .workload = workload_of("m=100 n=100 k=100")},
-          {{.verdict = Verdict{}, .microseconds = 100},
-           {.contender = {.label = "peer", .baseline = baseline}, .microseconds = peer_us}}};
+  return {
+      {{.place = "", .group = group, .name = "", .fields = {}}, workload_of("m=100 n=100 k=100")},
+      {{.verdict = Verdict{}, .microseconds = 100},
+       {.contender = {.label = "peer", .baseline = baseline}, .microseconds = peer_us}}};
 }
 
 TEST(Summary, GivesGeometricMeansAndCounts) {

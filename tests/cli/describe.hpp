@@ -4,7 +4,8 @@
 #include <sstream>
 #include <string>
 
-#include "workload/fields.hpp"
+#include "problem/sheet.hpp"
+#include "workload/workload.hpp"
 
 namespace gemmloom::tools {
 
@@ -19,5 +20,9 @@ inline Fields fields_of(const std::string& line) {
 }
 
 inline Workload workload_of(const std::string& line) { return parse_workload(fields_of(line)); }
+
+inline void record_product(const Problem& problem) {
+  record([&] { return gemmloom::fields_of(problem, {}); });
+}
 
 }  // namespace gemmloom::tools

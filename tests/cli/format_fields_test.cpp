@@ -3,10 +3,10 @@
 
 #include "cli/command_line.hpp"
 #include "cli/describe.hpp"
-#include "plan/record.hpp"
+#include "problem/heights.hpp"
+#include "problem/sheet.hpp"
 #include "support/environment.hpp"
 #include "verify/sheet.hpp"
-#include "workload/heights.hpp"
 
 namespace gemmloom::tools {
 namespace {
@@ -36,7 +36,7 @@ TEST_F(FormatFields, HaveTheirDefaults) {
 
   EXPECT_EQ(problem_of("dtype=mxfp4 out_dtype=mxfp8"),
             problem_of("dtype=fp4_e2m1 out_dtype=fp8_e4m3 a_block=1x32 b_block=1x32 d_block=1x32 "
-                       "scale_dtype=e8m0 scale_rule=round_up"));
+                       "scale_dtype=e8m0 scale_rule=ocp"));
 }
 
 TEST_F(FormatFields, BadOnesGetOneMessage) {
@@ -76,7 +76,7 @@ TEST_F(FormatFields, AreRecordedAndReadBack) {
     problems.push_back(problem_of(""));
     problems.back().expression = expression;
   }
-  for (const Problem& problem : problems) record(problem, "", {});
+  for (const Problem& problem : problems) record_product(problem);
   EXPECT_THAT(read("r.csv"), HasSubstr(",'-acc,"));
 
   const Sheet sheet = read_sheet(path_of("r.csv"));

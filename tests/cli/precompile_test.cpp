@@ -8,12 +8,12 @@
 #include "cli/command_line.hpp"
 #include "cli/describe.hpp"
 #include "jit/compile.hpp"
-#include "plan/plan_table.hpp"
-#include "plan/record.hpp"
+#include "plan/launch_plan.hpp"
+#include "problem/heights.hpp"
+#include "problem/sheet.hpp"
 #include "select/selector.hpp"
 #include "support/environment.hpp"
 #include "verify/sheet.hpp"
-#include "workload/heights.hpp"
 
 namespace gemmloom::tools {
 namespace {
@@ -70,11 +70,11 @@ TEST_F(Record, ReadsBackGroupsAndLeavesOutWhatNoRowDescribes) {
        {"experts=4 gather=3 bias=1 b_dtype=int4 b_block=1x8 preshuffled=1", "experts=4 broadcast=b",
         "experts=2 grouping=masked beta=1", "experts=3 grouping=depth layout=cr", "gather=30"}) {
     problems.push_back(workload_of(std::string("m=9 n=16 k=32 ") + line).problem);
-    record(problems.back(), "", {});
+    record_product(problems.back());
   }
   Problem listed = workload_of("m=1 n=2 k=3").problem;
   listed.listed = true;
-  record(listed, "", {});
+  record_product(listed);
   const Sheet sheet = read_sheet(path_of("r.csv"));
   ASSERT_EQ(sheet.rows.size(), problems.size());
   for (std::size_t i = 0; i < problems.size(); ++i) {
@@ -90,7 +90,7 @@ TEST_F(Record, ThreadsAndProcessesWriteEachRowOnce) {
   const ScopedVariable file("GEMMLOOM_RECORD", path_of("r.csv"));
   const auto record_all = [] {
     jit::parallel_for(400, [](std::size_t i) {
-      record(workload_of(fmt::format("m={} n=8 k=8", i / 2)).problem, "", {});
+      record_product(workload_of(fmt::format("m={} n=8 k=8", i / 2)).problem);
     });
   };
   std::vector<pid_t> children;
@@ -113,7 +113,7 @@ TEST_F(Record, LeavesOtherFilesAlone) {
   write("mine.csv", "m,n,k\n1,2,3\n");
   const auto refuses = [&](const char* name, const char* cause) {
     const ScopedVariable file("GEMMLOOM_RECORD", path_of(name));
-    EXPECT_THAT([] { record({}, "", {}); }, ThrowsMessage<Error>(HasSubstr(cause)));
+    EXPECT_THAT([] { record_product({}); }, ThrowsMessage<Error>(HasSubstr(cause)));
   };
   refuses("mine.csv", "other than a recording");
   refuses("nowhere/r.csv", "GEMMLOOM_RECORD: cannot write");
@@ -154,7 +154,7 @@ TEST_F(Record, AWidenedRowNeedsTheKernelsThatTheProgramWouldAtEachM) {
     const auto at = [&, &flags = flags](int m) {
       return workload_of(fmt::format("m={} n=520 k=1000 {}", m, flags)).problem;
     };
-    record(at(recorded_m), "", {});
+    record_product(at(recorded_m));
     const SheetRow row = read_sheet(path_of("r.csv")).rows.back();
     const Fields wide = for_any_height(row.fields, row.workload.problem, 300);
     for (const int m : {1, 2, 8, 33, 64, 300}) {
@@ -196,7 +196,7 @@ TEST_F(Precompile, BadInputGetsOneMessage) {
   write("n.csv", "m,n,k\n4,1..8,8\n");
   expect_refusal("bench s.csv", "s.csv:2: m is the range 1..4");
   expect_refusal("run -m 1-4", "Only precompile takes ranges");
-  expect_refusal("precompile n.csv", "n is the range 1..8");
+  expect_refusal("precompile n.csv -q", "n is the range 1..8");
   expect_refusal("precompile s.csv -m 9..1", "smaller end first");
   expect_refusal("precompile s.csv -m 1..999999", "131072 at most");
   expect_refusal("precompile s.csv --chip z80", "h100");

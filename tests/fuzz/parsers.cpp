@@ -11,9 +11,7 @@
 namespace gemmloom {
 namespace {
 
-void sheet(const std::string& text) {
-  tools::parse_sheet(text, "sheet", {}, tools::Ranges::allowed);
-}
+void sheet(const std::string& text) { tools::parse_sheet(text, "sheet"); }
 
 void configuration(const std::string& text) {
   static const Problem problem =

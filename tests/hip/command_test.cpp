@@ -65,7 +65,7 @@ TEST_F(HipCommand, RunTimesGroupsAndOtherOperationsAlone) {
 
   const auto layer =
       tools::parse_operation(tools::fields_of("tokens=3 hidden=64 width=48 experts=3 top_k=2"));
-  teach(tools::rehearse(*layer, open_device("mi300x", true).chip(), "", {}).sources);
+  teach(tools::rehearse(*layer, open_device("mi300x", true).chip(), "", {}));
   const ScopedVariable path("LD_LIBRARY_PATH", GEMMLOOM_BINARY_DIR "/doubles");
   expect_timed(run_program(GEMMLOOM_COMMAND, {"run", "--tokens", "3", "--hidden", "64", "--width",
                                               "48", "--experts", "3", "--top-k", "2"}));

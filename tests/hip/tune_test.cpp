@@ -75,8 +75,9 @@ TEST_F(Tune, TunesAConvolutionAndSaysWhatItSkips) {
   const auto conv =
       tools::parse_operation(tools::fields_of("width=40 channels=16 filters=48 kernel=3"));
   const Chip& emulated = open_device("mi300x", true).chip();
-  const Problem gemm = tools::rehearse(*conv, emulated, "", {}).products.front().problem();
-  teach(tools::rehearse(*conv, emulated, rival, {}).sources);
+  const Problem gemm = tools::rehearse(*conv, emulated, "", {}).products().front().problem();
+  for (const std::string& request : {std::string(), std::string(rival)})
+    teach(tools::rehearse(*conv, emulated, request, {}));
   folder.add(digest(gemm, rival) + ".us", "5");
   const ProgramResult result = tune(
       "width,channels,filters,kernel,m,n,k,batch_invariant,sizes\n"

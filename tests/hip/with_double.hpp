@@ -5,9 +5,10 @@
 
 #include <regex>
 
+#include "backend/dry_run.hpp"
 #include "doubles/double.hpp"
 #include "jit/cache.hpp"
-#include "plan/launch_plan.hpp"
+#include "plan/program.hpp"
 #include "select/selector.hpp"
 #include "support/amd_tools.hpp"
 #include "support/environment.hpp"
@@ -33,6 +34,12 @@ class WithDouble : public testing::Test {
   void teach(const Problem& problem, const std::string& request = "") {
     const Chip chip = find_chip("mi300x");
     teach(plan_sources(problem, chip, choose_config(problem, chip, request)));
+  }
+
+  void teach(const Program& dry) {
+    dry.bind(nullptr, [&](const Kernel& kernel, const Launch& /*launch*/) {
+      teach(std::vector{source_of(kernel)});
+    });
   }
 
   void teach(const std::vector<KernelSource>& sources) {

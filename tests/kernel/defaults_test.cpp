@@ -68,7 +68,7 @@ TEST(Defaults, APreshuffledWeightRefusesAnotherUse) {
 TEST(IntegerSums, AreExactOnEachChipThatHasTheInstruction) {
   for (const char* chip : {"", "a100", "mi300x", "mi355x"}) {
     Device& device = open_device(chip);
-    const tools::Fields fields{{"dtype", "int8"}, {"out_dtype", "int32"}};
+    const Fields fields{{"dtype", "int8"}, {"out_dtype", "int32"}};
     expect_right({make_product(with_shape(fields, 70, 136, 1500), {}, device),
                   make_product(with_shape(fields, 3, 33, 77), {}, device)},
                  device);

@@ -6,7 +6,7 @@ namespace gemmloom::tests {
 namespace {
 
 /// The edge falls in each sharer's box, on the boundary between them, and before a whole tile.
-void check_edges(const tools::Fields& fields, const std::string& request) {
+void check_edges(const Fields& fields, const std::string& request) {
   std::vector<Product> products;
   for (const int m : {1, 31, 32, 33, 64, 65, 161}) {
     products.push_back(make_product(with_shape(fields, m, 8 * (m % 23 + 1), 400),

@@ -95,7 +95,7 @@ TEST(Epilogue, BadAddendsAreRefused) {
               ThrowsMessage<InvalidArgument>(HasSubstr("f64 cannot have it")));
 }
 
-tools::Fields fused(const char* activation, tools::Fields fields = {}) {
+Fields fused(const char* activation, Fields fields = {}) {
   fields.insert({{"bias", "1"}, {"residual", "1"}, {"activation", activation}});
   return fields;
 }
@@ -106,7 +106,7 @@ TEST(Epilogue, IsAppliedOnceWhoeverSumsTheParts) {
        {"swap=0,split_k=1,stream_k=0", "swap=1,reduction=cluster,split_k=3,tile=64x16x64",
         "reduction=workspace,split_k=5", "swap=0,reduction=launch,split_k=7",
         "swap=1,reduction=launch,split_k=7", "pipeline=wave_groups,store=direct"}) {
-    const tools::Fields fields = fused("relu", {{"beta", "2"}, {"batch", "2"}});
+    const Fields fields = fused("relu", {{"beta", "2"}, {"batch", "2"}});
     products.push_back(make_product(with_shape(fields, 70, 136, 1000), request, nvidia_device()));
   }
   expect_right(products, nvidia_device());

@@ -12,7 +12,7 @@ TEST(Faults, TinyAndOddShapesAreNeitherRefusedNorWrong) {
   const auto f16 = [](const char* layout, int m, int n, int k) {
     return make_product(with_shape({{"dtype", "f16"}, {"layout", layout}}, m, n, k));
   };
-  const tools::Fields layer = {{"dtype", "f16"}, {"bias", "1"}, {"activation", "relu"}};
+  const Fields layer = {{"dtype", "f16"}, {"bias", "1"}, {"activation", "relu"}};
   expect_right({make_product(with_shape(layer, 1, 105, 107)), f16("rr", 128, 1024, 3),
                 f16("rr", 1024, 128, 1), f16("cc", 128, 1024, 3), f16("cc", 1024, 128, 1),
                 f16("cr", 128, 1024, 133), f16("rc", 1, 1, 1), f16("rc", 0, 5, 5),
@@ -52,7 +52,7 @@ TEST(Faults, EachWayOfSplittingKIsRight) {
 }
 
 TEST(WideFaults, EveryCandidateOfATinyProductIsRight) {
-  const tools::Fields fields = with_shape({{"out_dtype", "f32"}}, 16, 32, 32);
+  const Fields fields = with_shape({{"out_dtype", "f32"}}, 16, 32, 32);
   std::vector<Product> products;
   // These are all that the selector can pick; the other pipelines run only when asked for.
   for (const Candidate& candidate :
@@ -139,8 +139,7 @@ TEST(Faults, AmdBuffersServeOnlyWhatTheyCanReach) {
 }
 
 TEST(Faults, BitsDependOnNeitherTheOrderOfClustersNorTheWorkspace) {
-  const tools::Workload workload =
-      tools::parse_workload(with_shape({{"out_dtype", "f32"}}, 70, 64, 1400));
+  const Workload workload = tools::parse_workload(with_shape({{"out_dtype", "f32"}}, 70, 64, 1400));
   const Chip chip = find_chip("h100");
   const Config config =
       choose_config(workload.problem, chip, "tile=64x64x64,cluster=1x1,swap=0,stream_k=1,sms=9");

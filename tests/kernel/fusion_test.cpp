@@ -9,7 +9,7 @@
 #include "check/checker.hpp"
 #include "kernel/clean_code.hpp"
 #include "kernel/plain_matrix.hpp"
-#include "plan/plan_table.hpp"
+#include "plan/launch_plan.hpp"
 #include "select/epilogue.hpp"
 #include "select/selector.hpp"
 #include "support/amd_tools.hpp"

@@ -12,14 +12,13 @@ namespace {
 
 // Groups that are empty, that start inside a vector, and that take several tiles. Rows are left
 // over.
-const tools::Fields by_rows{{"m", "190"}, {"n", "144"}, {"k", "200"}, {"routing", "3/0/141/1/37"}};
-const tools::Fields masked =
+const Fields by_rows{{"m", "190"}, {"n", "144"}, {"k", "200"}, {"routing", "3/0/141/1/37"}};
+const Fields masked =
     with(by_rows, {{"m", "70"}, {"grouping", "masked"}, {"routing", "70/0/5/33"}});
-const tools::Fields by_depth{{"m", "72"},           {"n", "80"},
-                             {"k", "400"},          {"layout", "cr"},
-                             {"grouping", "depth"}, {"routing", "62/0/277/5/0/43"}};
-const tools::Fields gathered{{"m", "90"}, {"n", "144"}, {"k", "200"}, {"gather", "31"}};
-const tools::Fields routed = with(by_rows, {{"gather", "31"}});
+const Fields by_depth{{"m", "72"},      {"n", "80"},           {"k", "400"},
+                      {"layout", "cr"}, {"grouping", "depth"}, {"routing", "62/0/277/5/0/43"}};
+const Fields gathered{{"m", "90"}, {"n", "144"}, {"k", "200"}, {"gather", "31"}};
+const Fields routed = with(by_rows, {{"gather", "31"}});
 
 TEST(Groups, EachFormIsRight) {
   expect_right({make_product(by_rows), make_product(masked), make_product(by_depth),
@@ -100,14 +99,13 @@ TEST(Groups, GatheredRowsOutOfRangeAreClamped) {
 // An orthogonal array: any two of these factors meet at every pair of their levels.
 TEST(WideGroups, EveryPairOfPartsIsRight) {
   constexpr int levels = 5;
-  const std::array<tools::Fields, levels> forms{by_rows, masked, by_depth, gathered, routed};
-  const std::array<tools::Fields, levels> formats{tools::Fields{{"dtype", "f16"}}, block_fp8,
-                                                  row_int8, int4_weights, mxfp4_weights};
-  const std::array<tools::Fields, levels> epilogues{
-      tools::Fields{{"beta", "1"}, {"out_dtype", "f32"}}, with(swiglu, {{"bias", "1"}}),
-      tools::Fields{{"residual", "1"}, {"activation", "relu"}},
-      tools::Fields{{"out_dtype", "fp8_e4m3"}, {"d_block", "1x32"}},
-      tools::Fields{{"layout", "ccc"}}};
+  const std::array<Fields, levels> forms{by_rows, masked, by_depth, gathered, routed};
+  const std::array<Fields, levels> formats{Fields{{"dtype", "f16"}}, block_fp8, row_int8,
+                                           int4_weights, mxfp4_weights};
+  const std::array<Fields, levels> epilogues{
+      Fields{{"beta", "1"}, {"out_dtype", "f32"}}, with(swiglu, {{"bias", "1"}}),
+      Fields{{"residual", "1"}, {"activation", "relu"}},
+      Fields{{"out_dtype", "fp8_e4m3"}, {"d_block", "1x32"}}, Fields{{"layout", "ccc"}}};
   const std::array<std::pair<const char*, std::string>, levels> engines{
       {{"h100", "pipeline=specialized"},
        {"a100", "pipeline=async"},
@@ -118,7 +116,7 @@ TEST(WideGroups, EveryPairOfPartsIsRight) {
                                                  ",split_k=3,reduction=workspace,sms=2"};
   jit::parallel_for(std::size_t{levels} * levels, [&](std::size_t i) {
     const auto level = [&](std::size_t factor) { return (i / levels + factor * i) % levels; };
-    tools::Fields fields = with(with(forms[level(0)], formats[level(1)]), epilogues[level(2)]);
+    Fields fields = with(with(forms[level(0)], formats[level(1)]), epilogues[level(2)]);
     if (forms[level(0)] == by_depth) {
       for (const char* refused : {"dtype", "b_dtype", "a_block", "b_block", "gate"})
         fields.erase(refused);
@@ -131,7 +129,7 @@ TEST(WideGroups, EveryPairOfPartsIsRight) {
 
 TEST(WideGroups, TheOtherPipelinesAndClustersAreRight) {
   std::vector<Product> products;
-  const auto add = [&](const tools::Fields& fields, const char* request) {
+  const auto add = [&](const Fields& fields, const char* request) {
     products.push_back(make_product(fields, request, nvidia_device()));
   };
   add(routed, "pipeline=direct_b");

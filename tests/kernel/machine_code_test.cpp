@@ -17,7 +17,7 @@ class MachineCode : public ::testing::Test {
     if (!jit::nvrtc_available()) GTEST_SKIP() << "no NVRTC";
   }
 
-  void add(const Chip& chip, const tools::Fields& fields, const Config& config) {
+  void add(const Chip& chip, const Fields& fields, const Config& config) {
     const Product product = make_product(fields, config);
     for (KernelSource& source : plan_sources(product.workload.problem, chip, config)) {
       if (seen_.insert(chip.name + source.text).second) {
@@ -25,7 +25,7 @@ class MachineCode : public ::testing::Test {
       }
     }
   }
-  void add_choice(const Chip& chip, const tools::Fields& fields, std::string_view request = {}) {
+  void add_choice(const Chip& chip, const Fields& fields, std::string_view request = {}) {
     add(chip, fields, choose_config(tools::parse_workload(fields).problem, chip, request));
   }
 
@@ -51,9 +51,7 @@ class MachineCode : public ::testing::Test {
 };
 using WideMachineCode = MachineCode;
 
-tools::Fields square(tools::Fields fields = {}) {
-  return with_shape(std::move(fields), 4096, 4096, 4096);
-}
+Fields square(Fields fields = {}) { return with_shape(std::move(fields), 4096, 4096, 4096); }
 
 TEST_F(MachineCode, TheSheetsKernelsAreClean) {
   for (const tools::SheetRow& row :
@@ -89,8 +87,7 @@ TEST_F(MachineCode, FusedEpiloguesAreClean) {
   for (const char* activation : {"relu", "gelu", "gelu_tanh", "silu"}) {
     add_choice(h100, square({{"bias", "1"}, {"activation", activation}}));
   }
-  const tools::Fields all = {
-      {"beta", "1"}, {"bias", "1"}, {"activation", "gelu"}, {"residual", "1"}};
+  const Fields all = {{"beta", "1"}, {"bias", "1"}, {"activation", "gelu"}, {"residual", "1"}};
   for (const int m : {16, 512, 4096}) add_choice(h100, with_shape(all, m, 6144, 4096));
   expect_clean();
 }
@@ -98,13 +95,13 @@ TEST_F(MachineCode, FusedEpiloguesAreClean) {
 TEST_F(WideMachineCode, TheQuantizedSheetsKernelsAreClean) {
   for (const tools::SheetRow& row :
        tools::read_sheet(GEMMLOOM_SOURCE_DIR "/bench/quantized.csv").rows) {
-    for (const tools::Fields& format :
+    for (const Fields& format :
          {block_fp8, row_fp8, row_int8, with(int4_weights, preshuffled), mxfp4_weights}) {
       add_choice(h100, with(row.fields, format));
     }
   }
   for (const char* chip : {"h100", "a100", "rtx4090"}) {
-    for (const tools::Fields& format : {block_fp8, with(int4_weights, swiglu)})
+    for (const Fields& format : {block_fp8, with(int4_weights, swiglu)})
       add_choice(find_chip(chip), square(format));
   }
   expect_clean();
@@ -112,20 +109,20 @@ TEST_F(WideMachineCode, TheQuantizedSheetsKernelsAreClean) {
 
 TEST_F(WideMachineCode, DrawnCandidatesAreClean) {
   std::mt19937 random(1);
-  const std::vector<tools::Fields> variants = {{},
-                                               {},
-                                               {{"layout", "cr"}, {"dtype", "f16"}},
-                                               {{"beta", "1"}},
-                                               {{"out_dtype", "f32"}, {"layout", "rrc"}},
-                                               {{"dtype", "f32"}},
-                                               {{"dtype", "f32"}, {"precision", "tf32"}},
-                                               {{"dtype", "f64"}}};
+  const std::vector<Fields> variants = {{},
+                                        {},
+                                        {{"layout", "cr"}, {"dtype", "f16"}},
+                                        {{"beta", "1"}},
+                                        {{"out_dtype", "f32"}, {"layout", "rrc"}},
+                                        {{"dtype", "f32"}},
+                                        {{"dtype", "f32"}, {"precision", "tf32"}},
+                                        {{"dtype", "f64"}}};
   for (std::size_t draw = 0; draw < 160; ++draw) {
     const auto extent = [&] {
       return static_cast<std::int64_t>(8 * (1 + random() % 600) + draw % 7 / 6);
     };
     const std::int64_t m = extent();
-    const tools::Fields fields = with_shape(variants[draw % variants.size()], m, extent(), 4096);
+    const Fields fields = with_shape(variants[draw % variants.size()], m, extent(), 4096);
     const std::string_view pipeline =
         pipelines[draw % 3 == 0 ? random() % std::size(pipelines) : 0].name;
     const std::string request =

@@ -5,7 +5,7 @@ namespace gemmloom::tests {
 namespace {
 
 /// One SM takes all four tiles, so that whatever a pipeline carries between them is tested too.
-void check_every_k(const std::vector<std::string>& requests, const tools::Fields& fields = {},
+void check_every_k(const std::vector<std::string>& requests, const Fields& fields = {},
                    Device& device = nvidia_device()) {
   std::vector<Product> products;
   for (const std::string& request : requests) {
@@ -46,7 +46,7 @@ TEST(Pipelines, PortableOnesTakeAnyK) {
 }
 
 /// Every pipeline and scheduler that an AMD chip has, on one instruction.
-void check_amd(const char* chip, std::string_view mma, const tools::Fields& fields = {}) {
+void check_amd(const char* chip, std::string_view mma, const Fields& fields = {}) {
   SCOPED_TRACE(chip);
   Device& device = open_device(chip);
   std::vector<std::string> requests = portable_requests(fmt::format("64x64x32,mma={}", mma));
@@ -63,7 +63,7 @@ TEST(WidePipelines, EveryMfmaTakesAnyK) {
   check_amd("mi300x", "32x32x8", {{"dtype", "f16"}, {"layout", "crc"}});
   check_amd("mi355x", "16x16x32");
   check_amd("mi355x", "32x32x16", {{"dtype", "f16"}, {"layout", "rr"}});
-  const auto check_one = [](const char* chip, std::string_view mma, const tools::Fields& fields) {
+  const auto check_one = [](const char* chip, std::string_view mma, const Fields& fields) {
     check_every_k({fmt::format("pipeline=async,stages=2,tile=64x64x32,waves=2x2,mma={}", mma)},
                   fields, open_device(chip));
   };

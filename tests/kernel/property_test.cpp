@@ -13,9 +13,9 @@ class Draw {
 
   Product product() {
     for (;;) {
-      const tools::Fields fields = this->fields();
+      const Fields fields = this->fields();
       const std::string request = this->request();
-      const tools::Workload workload = tools::parse_workload(fields);
+      const Workload workload = tools::parse_workload(fields);
       std::vector<Candidate> candidates;
       try {
         candidates = rank_configs(workload.problem, chip_, request);
@@ -42,13 +42,13 @@ class Draw {
     return any({1, 1, 2, 3, 7, 13, 31, 63, 64, 65, 97, 127, 129, 191, 255, 257, 331});
   }
 
-  tools::Fields fields() {
+  Fields fields() {
     const bool tidy = one_in(2);  // else TMA stores would hardly ever be drawn
     const std::int64_t m = extent(tidy);
     const std::int64_t n = extent(tidy);
     const std::int64_t k = extent(tidy) + (one_in(3) ? 512 : 0);
     const std::string layout = {any({'r', 'c'}), any({'r', 'c'}), any({'r', 'c'})};
-    tools::Fields fields = with_shape({{"layout", layout}}, m, n, k);
+    Fields fields = with_shape({{"layout", layout}}, m, n, k);
     fields["dtype"] = any({"bf16", "bf16", "bf16", "f16", "f16", "f32", "f32", "f64"});
     if (fields["dtype"] == "f32") {
       fields["precision"] = any({"exact", "tf32", "tf32"});
@@ -100,7 +100,7 @@ class Draw {
 
   /// What flags cannot say: pointer offsets, C in place, and strides with no contiguous side.
   void scatter(Product& product) {
-    tools::Workload& workload = product.workload;
+    Workload& workload = product.workload;
     const bool d_is_free = !product.config.spec.d_vectors;
     const auto offset = [&](bool free) { return free && one_in(4) ? any({1, 3}) : any({0, 8}); };
     const auto spread = [&](Layout& layout) {
@@ -111,7 +111,7 @@ class Draw {
     spread(workload.problem.a);
     spread(workload.problem.b);
     if (d_is_free) spread(workload.problem.d);
-    tools::Offsets offsets{offset(true), offset(true), offset(true), offset(d_is_free)};
+    Offsets offsets{offset(true), offset(true), offset(true), offset(d_is_free)};
     workload.c_is_d = workload.problem.reads_c && one_in(2);
     if (workload.c_is_d) {
       workload.problem.c = workload.problem.d;

@@ -4,7 +4,7 @@
 
 #include "kernel/clean_code.hpp"
 #include "kernel/plain_matrix.hpp"
-#include "operations/conversions.hpp"
+#include "operations/operations.hpp"
 #include "plan/quantize_plan.hpp"
 #include "plan/sources.hpp"
 #include "problem/views.hpp"
@@ -140,8 +140,10 @@ void expect_right(const Conversion& of, Device& device = open_device()) {
   std::mt19937 random(of.rows);
   std::normal_distribution<double> normal;
   x.fill([&](auto, int64_t i, int64_t j) { return std::ldexp(normal(random), (i + j / 24) % 5); });
-  quantize(device, x.view(), codes.view(),
-           {scales.view(), of.blocks.rows, of.blocks.columns, of.blocks.rule}, nullptr);
+  Program program(device);
+  add_quantize(program, x.view(), codes.view(),
+               {scales.view(), of.blocks.rows, of.blocks.columns, of.blocks.rule});
+  program.run(nullptr);
   of.blocks.expect(x, codes, scales);
 }
 

@@ -22,6 +22,7 @@
 #include "plan/operand.hpp"
 #include "plan/sources.hpp"
 #include "support/amd_tools.hpp"
+#include "support/programs.hpp"
 
 namespace gemmloom::tests {
 namespace {
@@ -132,7 +133,12 @@ class Weights {
     const DType a = of.input_format.value_or(of.values);
     const Options options{.b_scales = experts_.scales, .gate = gate};
     shuffled_ = device.allocate(preshuffled_bytes(device.chip(), a, experts_.weights, options));
-    preshuffle(device, a, experts_.weights, shuffled_.get(), options);
+    tests::program_of(
+        [&](Program& program) {
+          add_preshuffle(program, a, experts_.weights, shuffled_.get(), options);
+        },
+        device)
+        .run(nullptr);
     experts_.weights.data = shuffled_.get();
   }
 
@@ -201,7 +207,7 @@ class Layer {
     View y;
     Options options;
   };
-  [[nodiscard]] BoundCall call(const std::function<void(Arguments&)>& change = {}) const {
+  [[nodiscard]] Program call(const std::function<void(Arguments&)>& change = {}) const {
     const auto table = [&](const Memory& memory, DType dtype) -> ConstView {
       return {memory.get(), dtype, of_.tokens, of_.choices, index_of(1, 0), index_of(0, 1)};
     };
@@ -212,13 +218,13 @@ class Layer {
                   y_.view(),
                   of_.options};
     if (change) change(all);
-    return moe_call(device_, all.x, all.gate_up, all.down, all.routing, all.y, all.options);
+    return tests::program_of(add_moe, device_, all.x, all.gate_up, all.down, all.routing, all.y,
+                             all.options);
   }
 
   /// Runs `bound`, and returns y.
-  std::vector<double> expect_right(
-      const BoundCall& bound) const {  // NOLINT(modernize-use-nodiscard)
-    bound.run(device_, nullptr);
+  std::vector<double> expect_right(const Program& bound) const {  // NOLINT(modernize-use-nodiscard)
+    bound.run(nullptr);
     std::vector<double> y = y_.values();
     // The hidden values and each expert's results are rounded, by a part of their own size.
     const double tolerance = of_.input_format ? 0.1 : of_.values == DType::f32 ? 1e-5 : 0.01;
@@ -270,16 +276,16 @@ class Layer {
   std::vector<float> weights_;
 };
 
-BoundCall expect_layer(Device& device, const LayerCase& of) {
+Program expect_layer(Device& device, const LayerCase& of) {
   const Layer layer(device, of);
-  BoundCall call = layer.call();
+  Program call = layer.call();
   layer.expect_right(call);
   return call;
 }
 
 TEST(Moe, RepeatsItsBitsAndFollowsNewRouting) {
   Layer layer(h100(), {});
-  const BoundCall call = layer.call();
+  const Program call = layer.call();
   const std::vector<double> first = layer.expect_right(call);
   EXPECT_EQ(layer.expect_right(call), first);
   layer.reroute(2);
@@ -296,8 +302,8 @@ TEST(Moe, TakesFourLaunchesAndHasNoRace) {
 }
 
 TEST(Moe, HasNoTokensOrNoChoices) {
-  EXPECT_TRUE(expect_layer(h100(), {.tokens = 0}).products.empty());
-  EXPECT_TRUE(expect_layer(h100(), {.choices = 0}).products.empty());
+  EXPECT_TRUE(expect_layer(h100(), {.tokens = 0}).products().empty());
+  EXPECT_TRUE(expect_layer(h100(), {.choices = 0}).products().empty());
 }
 
 TEST(Moe, QuantizesItsInputsForBlockScaledExperts) {
@@ -348,7 +354,7 @@ TEST(WideMoe, KeepsATokensBitsWhateverTheOthersAre) {
        .options = {.activation = Activation::silu, .batch_invariant = true, .gate = Gate::halves}});
   const std::vector<double> together = layer.expect_right(layer.call());
   // The other rows of y keep their values.
-  const BoundCall few = layer.call([](Layer::Arguments& all) {
+  const Program few = layer.call([](Layer::Arguments& all) {
     all.x.rows = all.routing.ids.rows = all.routing.weights.rows = all.y.rows = 3;
     h100().fill(all.y.data, 0xff, all.y.rows * all.y.columns * element_bytes(all.y.dtype));
   });
@@ -366,7 +372,7 @@ TEST(Moe, NamesWhatIsWrong) {
   refuses("must be 21x3", [](Arguments& all) { all.routing.ids.rows = 20; });
   refuses("must be 21x3", [](Arguments& all) { all.routing.weights.columns = 2; });
   refuses("use int32 or int64", [](Arguments& all) { all.routing.ids.dtype = DType::f32; });
-  refuses("use an FP8 type", [](Arguments& all) { all.routing.input_format = DType::int8; });
+  refuses("int8: use fp8_e4m3", [](Arguments& all) { all.routing.input_format = DType::int8; });
   refuses("must be 128x256", [](Arguments& all) { all.x.columns = 128; });
   refuses("must be 128x72", [](Arguments& all) { all.down.weights.rows = 64; });
   refuses("must be 21x72", [](Arguments& all) { all.y.columns = 64; });
@@ -419,7 +425,8 @@ void expect_preshuffled_layers(const char* chip, DType fp8) {
                        LayerCase{.weights = mxfp4}}) {
     of.hidden = 256;
     of.preshuffled = true;
-    for (const LaunchPlan& plan : expect_layer(device, of).products) {
+    const Program layer = expect_layer(device, of);
+    for (const LaunchPlan& plan : layer.products()) {
       const check::Subject subject{device.chip(), plan.problem(), plan.config()};
       const auto object = check::amd::open_code_object(
           jit::compile_for_gpu(gemm_source(plan.config().spec), device.chip()));
@@ -475,8 +482,8 @@ class List {
 
   /// Returns how many products had a plan of their own.
   std::size_t expect_right(const Options& options = {}) {
-    const BoundCall call = list_call(device_, products, options);
-    call.run(device_, nullptr);
+    const Program call = tests::program_of(add_list, device_, products, options);
+    call.run(nullptr);
     for (const auto& [a, b, d] : members_) {
       const int64_t n = d.view().columns;
       std::vector<double> wanted(d.view().rows * n);
@@ -488,7 +495,7 @@ class List {
       EXPECT_TRUE(d.values() == wanted)
           << fmt::format("{}x{}x{} on {}", d.view().rows, n, b.view().rows, device_.name());
     }
-    return call.products.size();
+    return call.products().size();
   }
 
   std::vector<ListedProduct> products;
@@ -547,7 +554,7 @@ TEST(List, NamesTheProductAtFault) {
   const auto refuses = [&](const std::string& message, const ListedProduct& last,
                            const Options& options = {}) {
     const std::vector products{list.products[0], list.products[1], last};
-    EXPECT_THAT([&] { return list_call(h100(), products, options); },
+    EXPECT_THAT([&] { return tests::program_of(add_list, h100(), products, options); },
                 ThrowsMessage<InvalidArgument>(HasSubstr(message)));
   };
   const auto [a, b, d] = list.products[2];

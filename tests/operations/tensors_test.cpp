@@ -16,9 +16,10 @@
 #include "check/amd/audit.hpp"
 #include "check/checker.hpp"
 #include "kernel/clean_code.hpp"
-#include "operations/permute.hpp"
+#include "operations/tensors.hpp"
 #include "plan/sources.hpp"
 #include "support/amd_tools.hpp"
+#include "support/programs.hpp"
 
 namespace gemmloom::tests {
 namespace {
@@ -139,13 +140,13 @@ Options few_kernels() {
 }
 
 /// Gives it a workspace that is misaligned, and full of NaNs.
-void run(const BoundCall& call) {
-  std::vector<unsigned char> workspace(call.workspace_bytes + 1, 0xff);
+void run(const Program& call) {
+  std::vector<unsigned char> workspace(call.workspace_bytes() + 1, 0xff);
   call.queue(nullptr, workspace.data() + 1);
 }
 
-bool copies(const BoundCall& call) {
-  return call.workspace_bytes > call.products.at(0).workspace_bytes();
+bool copies(const Program& call) {
+  return call.workspace_bytes() > call.products().at(0).workspace_bytes();
 }
 
 template <class Call>
@@ -153,8 +154,8 @@ void expect_refusal(const Call& call, const std::string& message) {
   EXPECT_THAT(call, testing::ThrowsMessage<InvalidArgument>(testing::HasSubstr(message)));
 }
 
-void expect_audit_passes(const BoundCall& call) {
-  const LaunchPlan& plan = call.products.at(0);
+void expect_audit_passes(const Program& call) {
+  const LaunchPlan& plan = call.products().at(0);
   const Chip& chip = plan.device().chip();
   const auto object =
       check::amd::open_code_object(jit::compile_for_gpu(gemm_source(plan.config().spec), chip));
@@ -166,12 +167,12 @@ void expect_audit_passes(const BoundCall& call) {
 // The permuting kernel
 
 void check_permute(Device& device, const Array& from, const Array& to, int max_sms) {
-  Sequence sequence(device, {.max_sms = max_sms});
+  Program program(device, max_sms);
   const ConstTensor source = from.tensor(), target = to.tensor();
-  const TensorArguments arguments(sequence, {source, "from"}, {source, "from"}, {target, "to"},
+  const TensorArguments arguments(program, {source, "from"}, {source, "from"}, {target, "to"},
                                   target.shape);
-  add_permute(sequence, arguments.left, arguments.result);
-  run(std::move(sequence).finish());
+  add_permute(program, arguments.left, arguments.result);
+  run(program);
   Values wanted;
   for_each_index(from.shape(), [&](const TensorSizes& at) { wanted[at] = from.at(at); });
   to.expect(wanted);
@@ -232,8 +233,8 @@ TensorSizes look_up(const std::string& labels, const Sizes& sizes) {
   return found;
 }
 
-BoundCall check_einsum(Device& device, const Labels& labels, const Array& a, const Array& b,
-                       const Array& d, const Array& c, const Options& options) {
+Program check_einsum(Device& device, const Labels& labels, const Array& a, const Array& b,
+                     const Array& d, const Array& c, const Options& options) {
   SCOPED_TRACE(fmt::format("{} of {} by {} and {} by {}", labels.spec(), shape_text(a.shape()),
                            shape_text(a.tensor().strides), shape_text(b.shape()),
                            shape_text(b.tensor().strides)));
@@ -259,15 +260,15 @@ BoundCall check_einsum(Device& device, const Labels& labels, const Array& a, con
     };
     wanted[index(labels.d)] += options.alpha * a.at(index(labels.a)) * b.at(index(labels.b));
   });
-  BoundCall call =
-      einsum_call(device, labels.spec(), a.tensor(), b.tensor(), d.tensor(), options, c.tensor());
+  Program call = tests::program_of(add_einsum, device, labels.spec(), a.tensor(), b.tensor(),
+                                   d.tensor(), options, c.tensor());
   run(call);
   d.expect(wanted);
   return call;
 }
 
-BoundCall check_contiguous_einsum(const Labels& labels, const Sizes& sizes, const Options& options,
-                                  Device& device = emulated(), DType dtype = DType::bf16) {
+Program check_contiguous_einsum(const Labels& labels, const Sizes& sizes, const Options& options,
+                                Device& device = emulated(), DType dtype = DType::bf16) {
   Random random(2);
   const auto make = [&](const std::string& of) {
     return Array(random, dtype, look_up(of, sizes), row_major(of.size()));
@@ -315,22 +316,22 @@ TEST(Einsum, FoldsAnOperandWhoseSidesHaveSeveralLevels) {
   const Sizes sizes{{'b', 3}, {'h', 2}, {'s', 5}, {'k', 16}, {'d', 8}};
   for (const Labels& labels :
        {Labels{"bhsk", "hkd", "bsd"}, {"hkd", "bhsk", "dbs"}, {"bhsk", "bsd", "hkd"}}) {
-    const BoundCall call = check_contiguous_einsum(labels, sizes, few_kernels());
-    ASSERT_EQ(call.products.size(), 1) << labels.spec();
-    EXPECT_TRUE(call.products[0].problem().fold.present()) << labels.spec();
+    const Program call = check_contiguous_einsum(labels, sizes, few_kernels());
+    ASSERT_EQ(call.products().size(), 1) << labels.spec();
+    EXPECT_TRUE(call.products()[0].problem().fold.present()) << labels.spec();
     EXPECT_FALSE(copies(call)) << labels.spec();
   }
 }
 
 TEST(Einsum, LoopsOverASecondLevelOfTheBatch) {
-  const BoundCall call = check_contiguous_einsum(
+  const Program call = check_contiguous_einsum(
       {"bqhd", "bkhd", "bhqk"}, {{'b', 2}, {'h', 3}, {'q', 8}, {'k', 8}, {'d', 8}}, few_kernels());
-  EXPECT_EQ(call.products.size(), 2);
+  EXPECT_EQ(call.products().size(), 2);
   EXPECT_FALSE(copies(call));
 }
 
 TEST(WideEinsum, VerifiesAndPassesTheAuditOnAmd) {
-  const BoundCall call = check_contiguous_einsum(
+  const Program call = check_contiguous_einsum(
       {"aebf", "dfce", "abcd"}, {{'a', 5}, {'b', 8}, {'c', 3}, {'d', 8}, {'e', 8}, {'f', 8}}, {},
       emulated("mi300x"), DType::f16);
   GEMMLOOM_NEEDS_AMD_TOOLS();
@@ -437,8 +438,8 @@ struct ConvLayer {
 enum class Pass { forward, fused, input_grad, weight_grad };
 enum class Order { channels_last, channels_first, any };
 
-BoundCall check_layer(const ConvLayer& layer, Pass pass, Order order, Options options,
-                      Random& random, Device& device = emulated()) {
+Program check_layer(const ConvLayer& layer, Pass pass, Order order, Options options, Random& random,
+                    Device& device = emulated()) {
   SCOPED_TRACE(fmt::format("pass {} of {}", static_cast<int>(pass), layer.text()));
   const auto make = [&](const TensorSizes& shape) {
     const auto kind = order == Order::any ? static_cast<Order>(random() % 3) : order;
@@ -476,13 +477,14 @@ BoundCall check_layer(const ConvLayer& layer, Pass pass, Order order, Options op
   }
 
   const Convolution& how = layer.convolution;
-  BoundCall call =
-      pass == Pass::input_grad
-          ? conv_input_grad_call(device, y.tensor(), weight.tensor(), x.tensor(), how, options)
+  Program call =
+      pass == Pass::input_grad ? tests::program_of(add_conv_input_grad, device, y.tensor(),
+                                                   weight.tensor(), x.tensor(), how, options)
       : pass == Pass::weight_grad
-          ? conv_weight_grad_call(device, y.tensor(), x.tensor(), weight.tensor(), how, options)
-          : conv_call(device, x.tensor(), weight.tensor(), y.tensor(), how, options,
-                      pass == Pass::fused ? residual.tensor() : Tensor{});
+          ? tests::program_of(add_conv_weight_grad, device, y.tensor(), x.tensor(), weight.tensor(),
+                              how, options)
+          : tests::program_of(add_conv, device, x.tensor(), weight.tensor(), y.tensor(), how,
+                              options, pass == Pass::fused ? residual.tensor() : Tensor{});
   run(call);
   (pass == Pass::input_grad ? x : pass == Pass::weight_grad ? weight : y).expect(wanted);
   return call;
@@ -526,8 +528,8 @@ TEST(Convolution, CopiesNoImagesThatHaveTheirChannelsLast) {
   Random random(6);
   const ConvLayer layer{{2, 16, 6, 5}, {16, 8, 3, 3}, {{2, 1}, {1}, {1}, 2}};
   for (const Pass pass : {Pass::forward, Pass::weight_grad}) {
-    const BoundCall call = check_layer(layer, pass, Order::channels_last, {}, random);
-    EXPECT_EQ(call.products.size(), 1);
+    const Program call = check_layer(layer, pass, Order::channels_last, {}, random);
+    EXPECT_EQ(call.products().size(), 1);
     EXPECT_FALSE(copies(call));
   }
 }
@@ -535,9 +537,9 @@ TEST(Convolution, CopiesNoImagesThatHaveTheirChannelsLast) {
 TEST(Convolution, DropsTheAxesThatItCan) {
   Random random(7);
   for (const int64_t stride : {1, 2}) {
-    const BoundCall call = check_layer({{2, 8, 4, 6}, {8, 8, 1, 1}, {{stride}}}, Pass::forward,
-                                       Order::channels_last, few_kernels(), random);
-    EXPECT_EQ(call.products.at(0).problem().fold.axes.size(), stride - 1);
+    const Program call = check_layer({{2, 8, 4, 6}, {8, 8, 1, 1}, {{stride}}}, Pass::forward,
+                                     Order::channels_last, few_kernels(), random);
+    EXPECT_EQ(call.products().at(0).problem().fold.axes.size(), stride - 1);
     EXPECT_FALSE(copies(call));
   }
 }
@@ -545,9 +547,9 @@ TEST(Convolution, DropsTheAxesThatItCan) {
 TEST(Convolution, WritesChannelsFirstAsABatchOfImages) {
   Random random(8);
   for (const int64_t taps : {1, 3}) {
-    const BoundCall call = check_layer({{3, 8, 8, 8}, {8, 8, taps, taps}, {{1}, {taps / 2}}},
-                                       Pass::fused, Order::channels_first, few_kernels(), random);
-    EXPECT_EQ(call.products.at(0).problem().batch, 3);
+    const Program call = check_layer({{3, 8, 8, 8}, {8, 8, taps, taps}, {{1}, {taps / 2}}},
+                                     Pass::fused, Order::channels_first, few_kernels(), random);
+    EXPECT_EQ(call.products().at(0).problem().batch, 3);
     EXPECT_EQ(copies(call), taps > 1);
   }
 }
@@ -572,7 +574,7 @@ TEST(WideConvolution, TakesWideFloats) {
 
 TEST(WideConvolution, VerifiesAndPassesTheAuditOnAmd) {
   Random random(10);
-  const BoundCall call =
+  const Program call =
       check_layer({{2, 16, 6, 5}, {24, 16, 3, 3}, {{1}, {1}}, DType::f16}, Pass::forward,
                   Order::channels_last, {}, random, emulated("mi300x"));
   GEMMLOOM_NEEDS_AMD_TOOLS();

@@ -106,15 +106,19 @@ def test_a_preshuffled_weight_owns_what_it_reads_and_can_be_refreshed():
         getattr(weight, part).copy_(getattr(newer, part))
     assert_equal(exact_linear(x, copy), x.float() @ values.T)
 
-    places = copy._data.data_ptr(), copy.scale.data_ptr(), copy.zero_point.data_ptr()
+    places = copy._coding.data.data_ptr(), copy.scale.data_ptr(), copy.zero_point.data_ptr()
     assert gemmloom.preshuffle(weight, out=copy) is copy
-    assert places == (copy._data.data_ptr(), copy.scale.data_ptr(), copy.zero_point.data_ptr())
+    assert places == (
+        copy._coding.data.data_ptr(),
+        copy.scale.data_ptr(),
+        copy.zero_point.data_ptr(),
+    )
     assert_equal(exact_linear(x, copy), x.float() @ new_values.T)
     for other, use in (
         (weight, {"gate": "halves"}),
         (quantized("int4", (64, 256), (1, 128))[0], {}),
     ):
-        with pytest.raises(ValueError, match="another kind of weight, or for another use"):
+        with pytest.raises(ValueError, match="another kind of weight|for another use"):
             gemmloom.preshuffle(other, out=copy, **use)
 
 
@@ -207,7 +211,7 @@ def test_torch_loads_a_quantized_with_its_defaults(imports, tmp_path):
     "use", ["import gemmloom.torch", "gemmloom.matmul(torch.ones(1), torch.ones(1))"]
 )
 def test_an_old_pytorch_is_refused_at_once(use):
-    text = f"import gemmloom, torch\ntorch.__version__ = '2.9.1+cu128'\ntry: {use}\n"
+    text = f"import torch\ntorch.__version__ = '2.9.1+cu128'\nimport gemmloom\ntry: {use}\n"
     assert "2.10 or later" in run_python(text + "except ImportError as error: print(error)")
 
 
@@ -270,7 +274,7 @@ def test_a_cupy_graph_keeps_what_its_calls_made():
         assert all(bool((other == 7).all()) for other in others)
         assert bool((outs == cupy.stack([sums, 2 * sums[::-1], sums])).all())
 
-    held = gemmloom._arrays.CupyArrays._held
+    held = gemmloom._arrays.known.CupyArrays._held
     assert held
     del graph
     for _ in range(1000):  # the driver tells of a graph's end in its own time

@@ -54,7 +54,7 @@ REPEATED_ROW = np.lib.stride_tricks.as_strided(ones(4), (3, 4), (0, 4))
         ({"alpha": ones()}, TypeError, "alpha must be a number"),
         ({"beta": "1"}, TypeError, "beta must be a number"),
         ({"alpha": 10**400}, TypeError, "alpha must be a number"),
-        ({"precision": "fast"}, ValueError, "precision must be"),
+        ({"precision": "fast"}, ValueError, "unknown precision 'fast'"),
         ({"precision": "\ud800"}, TypeError, "precision must be"),
         ({"config": 3}, TypeError, "config must be"),
         ({"config": "tyle=1"}, ValueError, "unknown key 'tyle'"),

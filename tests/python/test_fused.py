@@ -97,9 +97,9 @@ def test_a_repeated_call_is_told_from_one_that_differs_in_one_thing():
 @pytest.mark.parametrize(
     ("change", "error", "message"),
     [
-        ({"activation": "tanh"}, ValueError, "must be relu, gelu, gelu_tanh or silu"),
-        ({"activation": np.tanh}, TypeError, "unless it is an Epilogue"),
-        ({"gate": True}, TypeError, "gate must be halves or interleaved"),
+        ({"activation": "tanh"}, ValueError, "relu, gelu, gelu_tanh, silu"),
+        ({"activation": np.tanh}, TypeError, "a string or an Epilogue"),
+        ({"gate": True}, TypeError, "gate must be a string"),
         ({"gate": "halves"}, ValueError, r"out has shape \(3, 4\).*\(3, 2\)"),
         ({"gate": "halves", "weight": integers(7, 8)}, ValueError, "an even N"),
         ({"gate": "halves", "weight": integers(8, 8), "bias": integers(4)}, ValueError, "bias has"),

@@ -226,10 +226,12 @@ def test_a_preshuffled_weight_is_opaque():
         lambda w: w.shard(0, 0, 64),
         lambda w: gemmloom.linear(w, x),
     ):
-        with pytest.raises(TypeError, match="a preshuffled weight cannot"):
+        with pytest.raises(TypeError, match="a preshuffled weight cannot|only a weight"):
             use(weight)
     for given, options in [(x.half(), {}), (x, {"gate": "halves"}), (x, {"input_format": "int8"})]:
-        with pytest.raises(ValueError, match="preshuffled for bfloat16 activations and gate=None"):
+        with pytest.raises(
+            ValueError, match="preshuffled for bfloat16 activations and the gate none"
+        ):
             gemmloom.linear(given, weight, **options)
     with pytest.raises(RuntimeError, match="preshuffled weight has no gradient"):
         gemmloom.linear(x.requires_grad_(), weight)
@@ -288,7 +290,7 @@ X = activations(3, 32)
         (lambda: gemmloom.linear(X.double(), W), TypeError, "x is float64"),
         (lambda: gemmloom.linear([1.0], W), TypeError, "x must be an array"),
         (lambda: gemmloom.linear(W, W, input_format="int8"), ValueError, "already a Quantized"),
-        (lambda: gemmloom.linear(X, W, input_format="fp7"), ValueError, "input_format must be"),
+        (lambda: gemmloom.linear(X, W, input_format="fp7"), ValueError, "input_format: unknown"),
         (lambda: gemmloom.linear(X, W, out_format="int4"), ValueError, "out_format must be"),
         (lambda: gemmloom.linear(X, W, out=X, out_format="mxfp8"), ValueError, "no out or"),
         (lambda: gemmloom.linear(X, W, integers(8), out_format="mxfp8"), TypeError, "bfloat16"),

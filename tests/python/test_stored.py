@@ -4,6 +4,7 @@ import csv
 import json
 import os
 import subprocess
+import sys
 from pathlib import Path
 
 import torch
@@ -67,3 +68,31 @@ def test_tuning_file():
     )
     tuned = [product["config"] for product in explained["products"] if product["tuned"]]
     assert sorted(tuned) == sorted(entry["config"] for entry in entries)
+
+
+def test_the_operators_only_gain_arguments_with_defaults():
+    def described(arguments):
+        return [(x.name, str(x.type), x.default_value) for x in arguments]
+
+    for line in (STORED / "schemas.txt").read_text().splitlines():
+        old = torch._C.parse_schema(line)
+        new = getattr(torch.ops.gemmloom, old.name.removeprefix("gemmloom::")).default._schema
+        assert described(new.returns) == described(old.returns)
+        for by_keyword in (False, True):
+            before, now = (
+                [x for x in s.arguments if x.kwarg_only == by_keyword] for s in (old, new)
+            )
+            assert described(now[: len(before)]) == described(before)
+            assert all(x.has_default_value() for x in now[len(before) :])
+
+
+def test_a_recording_grows(tmp_path):
+    recording = tmp_path / "recording.csv"
+    recording.write_bytes((STORED / "recording.csv").read_bytes())
+    program = "import gemmloom as g, numpy as n; x = n.ones((8, 32), 'f')\n"
+    program += "g.linear(x, g.quantize(x, 'nvfp4'))"
+    environment = os.environ | {"GEMMLOOM_RECORD": str(recording)}
+    subprocess.run([sys.executable, "-c", program], env=environment, check=True)
+    old, new = rows("recording.csv"), list(csv.DictReader(recording.read_text().splitlines()))
+    assert all(x.items() <= y.items() for x, y in zip(old, new[: len(old)], strict=True))
+    assert [x["op"] or x["b_dtype"] for x in new[len(old) :]] == ["quantize", "fp4_e2m1"]

@@ -93,7 +93,7 @@ MISTAKES = [
     (lambda: einsum("ij,kj->x", A, A), ValueError, "'x' is in neither"),
     (lambda: einsum("ij,kj", A, A.half()), TypeError, "they must have one type"),
     (lambda: einsum("ij,kj", A, A, beta=1), ValueError, "c must be given"),
-    (lambda: einsum("ij,kj", A, A.numpy(), c=[1]), TypeError, "c must be an array"),
+    (lambda: einsum("ij,kj", A, A, c=[1]), TypeError, "c must be"),
     (lambda: einsum("ij,ij->ij", A, A, out=A), ValueError, "overlaps a"),
     (lambda: conv(X, W, dilation=3), ValueError, "the filter spans 7"),
     (lambda: conv(X, W, groups=2), ValueError, "the input has 4 channels"),
@@ -103,9 +103,9 @@ MISTAKES = [
     (lambda: conv(X, W, padding="full"), ValueError, "padding must be same or valid"),
     (lambda: conv(X, W, padding=()), ValueError, "padding has no values"),
     (lambda: conv(X, W, padding="same", stride=2), ValueError, "needs a stride of 1"),
-    (lambda: conv(X, W, A[0]), ValueError, "bias has shape (3,), but needs (6,)"),
+    (lambda: conv(X, W, A[0]), ValueError, "bias has shape (3,), which does not broadcast"),
     (lambda: gemmloom.conv_input_grad(X, W, X.shape), ValueError, "but needs (1, 6, 3, 3)"),
-    (lambda: gemmloom.conv_weight_grad(X, X, W), TypeError, "weight_shape must be a tuple"),
+    (lambda: gemmloom.conv_weight_grad(X, X, W), TypeError, "weight_shape must be made of"),
 ]
 
 

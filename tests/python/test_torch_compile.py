@@ -127,7 +127,7 @@ def test_autocast_inside_and_around_the_graph():
         (ValueError, "c has shape", {"c": integers(2), "beta": 1}),
         (ValueError, "c must be given", {"beta": 1}),
         (ValueError, "out has shape", {"out": integers(2, 3, 5)}),
-        (TypeError, "out is .*float64", {"out": integers(3, 5).double()}),
+        (TypeError, "out(_dtype)? is .*float64", {"out": integers(3, 5).double()}),
         (TypeError, "b must be a torch.Tensor", {"b": 2}),
     ],
 )

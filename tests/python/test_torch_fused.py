@@ -116,8 +116,8 @@ def test_what_has_no_gradient_says_so():
     ):
         with pytest.raises(RuntimeError, match="has no gradient"):
             call()
-    with pytest.raises(RuntimeError, match="no forward-mode derivative"):
-        torch.func.jvp(lambda x: gemmloom.linear(x, weight), (x.detach(),), (x.detach(),))
+    y, dy = torch.func.jvp(lambda x: gemmloom.linear(x, weight), (x.detach(),), (2 * x.detach(),))
+    assert_equal(dy, 2 * y)
     with pytest.raises(RuntimeError, match="out does not support autograd"):
         gemmloom.linear(x, weight, out=activations(3, 8))
 

@@ -115,7 +115,7 @@ def test_a_gradient_that_there_is_not_is_refused():
             lambda: gemmloom.grouped_linear(x, weights, offsets=ends, out=x.detach() + 0),
             "out does not support autograd",
         ),
-        (lambda: gemmloom.einsum("ii,ij->j", x[:, :4], x), "repeats an index"),
+        (lambda: gemmloom.einsum("ii,ij->j", x[:, :4], x).sum().backward(), "repeats an index"),
     ):
         with pytest.raises(RuntimeError, match=words):
             call()

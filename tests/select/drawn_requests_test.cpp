@@ -20,10 +20,10 @@ class Dice {
   }
 
   /// It may contradict itself.
-  tools::Fields product() {
+  Fields product() {
     const auto extent = [&] { return any({1, 2, 8, 30, 64, 96, 256, 1000, 4096}); };
     const int m = extent(), n = extent();
-    tools::Fields fields = with_shape({}, m, n, one_in(40) ? any({0, 1 << 17}) : extent());
+    Fields fields = with_shape({}, m, n, one_in(40) ? any({0, 1 << 17}) : extent());
     const auto maybe = [&](unsigned odds, const char* name,
                            std::initializer_list<const char*> values) {
       if (one_in(odds)) fields[name] = any(values);
@@ -95,8 +95,8 @@ void plan_drawn_products(unsigned first_seed, unsigned count) {
     Dice dice(first_seed + i);
     const Chip chip = find_chip(dice.any({"h100", "h100", "a100", "rtx4090", "sm_100", "mi300x",
                                           "mi355x", "rx6900xt", "rx7900xtx", "rx9070xt"}));
-    const tools::Fields fields = dice.product();
-    tools::Workload workload;
+    const Fields fields = dice.product();
+    Workload workload;
     try {
       workload = tools::parse_workload(fields);
     } catch (const Error&) {
@@ -124,16 +124,16 @@ TEST(DrawnRequests, GiveAKernelOrAReason) { plan_drawn_products(0, 400); }
 TEST(WideDrawnRequests, GiveAKernelOrAReason) { plan_drawn_products(1000, 8000); }
 
 TEST(DrawnRequests, AGateWithScalesOnTooFewWavesIsRight) {
-  const tools::Fields fields{{"b_dtype", "int4"}, {"b_block", "1x128"}, {"gate", "halves"}};
+  const Fields fields{{"b_dtype", "int4"}, {"b_block", "1x128"}, {"gate", "halves"}};
   expect_right({make_product(with_shape(fields, 40, 128, 256), "waves=2x2")});
 }
 
 TEST(DrawnRequests, BatchInvarianceFindsAnInstructionForShallowBlocks) {
-  const tools::Fields fields{{"dtype", "int8"}, {"a_block", "1x32"}, {"b_block", "1x32"}};
+  const Fields fields{{"dtype", "int8"}, {"a_block", "1x32"}, {"b_block", "1x32"}};
   Device& device = open_device("mi300x", true);
   std::vector<Product> products;
   for (const int m : {3, 130}) {
-    const tools::Fields sized = with_shape(fields, m, 64, 256);
+    const Fields sized = with_shape(fields, m, 64, 256);
     products.push_back(make_product(
         sized, choose_config(tools::parse_workload(sized).problem, device.chip(), "", {true})));
   }

@@ -3,7 +3,7 @@
 
 #include <set>
 
-#include "plan/plan_table.hpp"
+#include "plan/launch_plan.hpp"
 #include "select/pipelines.hpp"
 #include "support/products.hpp"
 
@@ -16,8 +16,7 @@ using tools::Role;
 
 constexpr Limits invariant{.batch_invariant = true};
 
-tools::Workload workload_of(std::int64_t m, std::int64_t n, std::int64_t k,
-                            const tools::Fields& fields = {}) {
+Workload workload_of(std::int64_t m, std::int64_t n, std::int64_t k, const Fields& fields = {}) {
   return tools::parse_workload(with_shape(fields, m, n, k));
 }
 
@@ -68,7 +67,7 @@ class Watched final : public Device {
 
 TEST(MaxSms, CapsEveryLaunchAndStaysRight) {
   static Watched device;  // the table of plans keeps its address
-  const tools::Workload workload = workload_of(150, 140, 301, {{"beta", "1"}});
+  const Workload workload = workload_of(150, 140, 301, {{"beta", "1"}});
   const tools::Fixture fixture(open_device(), workload);
   for (const char* config : {"", "reduction=launch,split_k=2"}) {
     device.launches.clear();
@@ -110,7 +109,7 @@ TEST(Limits, AContradictionIsRefusedWithTheReason) {
   refuses("scheduler=interwave", invariant, "batch_invariant");
 }
 
-std::vector<tools::Fields> every_arithmetic() {
+std::vector<Fields> every_arithmetic() {
   return {{{"dtype", "bf16"}, {"out_dtype", "f32"}, {"alpha", "0.3"}, {"beta", "0.7"}},
           {{"dtype", "f32"}, {"precision", "tf32"}, {"layout", "cc"}},
           {{"dtype", "f32"}, {"precision", "tf32"}, {"layout", "rr"}},
@@ -121,7 +120,7 @@ std::vector<tools::Fields> every_arithmetic() {
 
 TEST(BatchInvariant, EveryCandidateSumsInOneOrder) {
   for (const char* name : {"h100", "a100", "mi300x", "mi355x", "rx9070xt", "rx6900xt"}) {
-    for (const tools::Fields& fields : every_arithmetic()) {
+    for (const Fields& fields : every_arithmetic()) {
       std::set<std::tuple<detail::Instruction, int, int, std::int64_t>> orders;
       for (const int m : {1, 2, 17, 300, 4096}) {
         const Problem problem = workload_of(m, 256, 8200, fields).problem;
@@ -139,7 +138,7 @@ TEST(BatchInvariant, EveryCandidateSumsInOneOrder) {
 }
 
 /// Multiplies the first M rows of one A for each M, and counts the different first rows of D.
-std::size_t versions_of_row_0(Device& device, const tools::Workload& tallest,
+std::size_t versions_of_row_0(Device& device, const Workload& tallest,
                               const std::vector<int>& heights, const Options& options) {
   const auto plan_of = [&](std::size_t i) {
     Problem problem = tallest.problem;
@@ -164,8 +163,8 @@ std::size_t versions_of_row_0(Device& device, const tools::Workload& tallest,
 
 TEST(BatchInvariant, Row0KeepsItsBitsOnTheEmulator) {
   Device& device = open_device("h100", true);
-  const std::vector<tools::Fields> all = every_arithmetic();
-  for (const tools::Fields& fields : {all[0], all[1]}) {
+  const std::vector<Fields> all = every_arithmetic();
+  for (const Fields& fields : {all[0], all[1]}) {
     EXPECT_EQ(versions_of_row_0(device, workload_of(72, 32, 2056, fields), {1, 72},
                                 {.batch_invariant = true}),
               1)
@@ -176,7 +175,7 @@ TEST(BatchInvariant, Row0KeepsItsBitsOnTheEmulator) {
 
 TEST(WideBatchInvariant, Row0KeepsItsBitsOnEachEmulatedFamily) {
   for (const char* chip : {"h100", "a100", "mi355x", "rx6900xt"}) {
-    for (const tools::Fields& fields : every_arithmetic()) {
+    for (const Fields& fields : every_arithmetic()) {
       EXPECT_EQ(versions_of_row_0(open_device(chip, true), workload_of(136, 40, 1003, fields),
                                   {1, 136}, {.batch_invariant = true}),
                 1)
@@ -190,7 +189,7 @@ TEST(BatchInvariant, Row0KeepsItsBitsOnAGpu) {
   if (device.emulated()) GTEST_SKIP() << "no GPU";
   const std::vector<int> heights = {1,   2,   7,   8,   16,  17,   32,   48,   64,   65,  100,
                                     128, 200, 256, 384, 512, 1000, 1024, 2048, 3000, 4096};
-  const std::vector<tools::Fields> all = every_arithmetic();
+  const std::vector<Fields> all = every_arithmetic();
   for (std::size_t i = 0; i < all.size(); ++i) {
     EXPECT_EQ(versions_of_row_0(device, workload_of(4096, 1024, 4096, all[i]), heights,
                                 {.batch_invariant = true}),

@@ -13,7 +13,7 @@
 namespace gemmloom::tests {
 namespace {
 
-const std::vector<tools::Fields> weights = {
+const std::vector<Fields> weights = {
     {},
     {{"layout", "rr"}, {"bias", "1"}},
     {{"batch_invariant", "1"}},
@@ -24,17 +24,17 @@ const std::vector<tools::Fields> weights = {
     {{"b_dtype", "int4"}, {"b_block", "1x128"}},
     {{"experts", "8"}}};
 
-Problem plain(std::int64_t m, std::int64_t n, std::int64_t k, const tools::Fields& fields = {}) {
+Problem plain(std::int64_t m, std::int64_t n, std::int64_t k, const Fields& fields = {}) {
   return tools::parse_workload(with_shape(fields, m, n, k)).problem;
 }
 
 TEST(Menu, BoundsTheKernelsOfAWeight) {
   const Chip chip = find_chip("h100");
-  for (const tools::Fields& kind : weights) {
+  for (const Fields& kind : weights) {
     for (const auto& [n, k] : {std::pair{6144, 4096}, {200, 30000}, {5002, 1002}}) {
       std::set<std::string> kernels;
       for (std::int64_t m = 1; m <= 16384; m += 1 + m / 40) {
-        const tools::Workload gemm = tools::parse_workload(with_shape(kind, m, n, k));
+        const Workload gemm = tools::parse_workload(with_shape(kind, m, n, k));
         const Config config = choose_config(gemm.problem, chip, "", gemm.limits);
         for (const KernelSource& source : plan_sources(gemm.problem, chip, config, {}))
           kernels.insert(source.text);

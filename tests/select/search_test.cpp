@@ -11,7 +11,7 @@
 namespace gemmloom::tests {
 namespace {
 
-const std::vector<tools::Fields> kinds = {
+const std::vector<Fields> kinds = {
     {},
     {{"layout", "rr"}},
     {{"layout", "crc"}, {"dtype", "f16"}, {"out_dtype", "f32"}},
@@ -31,7 +31,7 @@ const std::vector<tools::Fields> kinds = {
     {{"experts", "5"}, {"grouping", "masked"}},
     {{"experts", "4"}, {"grouping", "depth"}, {"layout", "cr"}}};
 
-tools::Fields draw(unsigned seed) {
+Fields draw(unsigned seed) {
   std::mt19937 random(seed);
   const auto size = [&](std::int64_t step) {
     const double bits = static_cast<double>(random() % 1500) / 100;
@@ -65,7 +65,7 @@ void expect_floors_hold(const Problem& problem, const Chip& chip, const Limits& 
   EXPECT_LE(split_share, 1);
 }
 
-void expect_search_exact(const tools::Workload& gemm, const Chip& chip) {
+void expect_search_exact(const Workload& gemm, const Chip& chip) {
   EXPECT_EQ(to_string(choose_config(gemm.problem, chip, "", gemm.limits)),
             to_string(rank_configs(gemm.problem, chip, "", gemm.limits).front().config));
   EXPECT_EQ(to_string(search_specialized(gemm.problem, chip, gemm.limits).value()),

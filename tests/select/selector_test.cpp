@@ -9,8 +9,7 @@ namespace {
 
 using testing::HasSubstr;
 
-Problem problem_of(std::int64_t m, std::int64_t n, std::int64_t k,
-                   const tools::Fields& fields = {}) {
+Problem problem_of(std::int64_t m, std::int64_t n, std::int64_t k, const Fields& fields = {}) {
   return tools::parse_workload(with_shape(fields, m, n, k)).problem;
 }
 
@@ -34,8 +33,8 @@ TEST(Selector, RefusesNoShapeOnAnyChip) {
     for (int draw = 0; draw < 125; ++draw) {
       const std::int64_t m = extents[draw % 5], n = extents[draw / 5 % 5], k = extents[draw / 25];
       if (std::max({m * n, m * k, n * k}) > std::int64_t{1} << 35) continue;
-      const tools::Fields fields = {{"dtype", draw % 7 == 0 ? "f64" : "bf16"},
-                                    {"layout", draw % 2 == 0 ? "rc" : "crc"}};
+      const Fields fields = {{"dtype", draw % 7 == 0 ? "f64" : "bf16"},
+                             {"layout", draw % 2 == 0 ? "rc" : "crc"}};
       EXPECT_NO_THROW(choose_config(problem_of(m, n, k, fields), find_chip(name)))
           << name << " " << draw;
     }

@@ -8,10 +8,11 @@
 #include <string>
 #include <vector>
 
-#include "operations/preshuffle.hpp"
+#include "operations/operations.hpp"
 #include "plan/launch_plan.hpp"
 #include "select/selector.hpp"
 #include "support/coded_matrix.hpp"
+#include "support/programs.hpp"
 
 namespace gemmloom::tests {
 
@@ -34,7 +35,10 @@ inline Outcome multiply(Device& device, const ConstView& a, ConstView b, Options
   Memory shuffled;
   if (options.b_preshuffled) {
     shuffled = device.allocate(preshuffled_bytes(device.chip(), a.dtype, b, options));
-    preshuffle(device, a.dtype, b, shuffled.get(), options);
+    tests::program_of(
+        [&](Program& program) { add_preshuffle(program, a.dtype, b, shuffled.get(), options); },
+        device)
+        .run(nullptr);
     b.data = shuffled.get();
   }
   const std::int64_t columns = options.gate == Gate::none ? b.columns : b.columns / 2;

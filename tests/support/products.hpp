@@ -8,17 +8,17 @@
 #include <vector>
 
 #include "jit/compile.hpp"
+#include "problem/fields.hpp"
 #include "select/selector.hpp"
 #include "support/sample.hpp"
 #include "verify/verify.hpp"
-#include "workload/fields.hpp"
 
 namespace gemmloom::tests {
 
 constexpr const char* amd_chips[] = {"mi300x", "mi355x", "rx7900xtx", "rx9070xt", "rx6900xt"};
 
 struct Product {
-  tools::Workload workload;
+  Workload workload;
   Config config;
   std::string story;  // how to make it again
 };
@@ -28,21 +28,20 @@ inline Device& nvidia_device() {
   return is_amd(open_device().chip().target) ? open_device("h100") : open_device();
 }
 
-inline tools::Fields with_shape(tools::Fields fields, std::int64_t m, std::int64_t n,
-                                std::int64_t k) {
+inline Fields with_shape(Fields fields, std::int64_t m, std::int64_t n, std::int64_t k) {
   fields["m"] = std::to_string(m);
   fields["n"] = std::to_string(n);
   fields["k"] = std::to_string(k);
   return fields;
 }
 
-inline Product make_product(const tools::Fields& fields, const Config& config) {
+inline Product make_product(const Fields& fields, const Config& config) {
   std::string story;
   for (const auto& [name, value] : fields) story += fmt::format("{}={} ", name, value);
   return {tools::parse_workload(fields), config, story + to_string(config)};
 }
 
-inline Product make_product(const tools::Fields& fields, std::string_view request = {},
+inline Product make_product(const Fields& fields, std::string_view request = {},
                             const Device& device = open_device()) {
   return make_product(fields,
                       choose_config(tools::parse_workload(fields).problem, device.chip(), request));

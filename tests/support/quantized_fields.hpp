@@ -1,22 +1,22 @@
 // Quantised products as the command line's fields.
 #pragma once
 
-#include "workload/fields.hpp"
+#include "problem/fields.hpp"
 
 namespace gemmloom::tests {
 
-inline tools::Fields with(tools::Fields fields, const tools::Fields& more) {
+inline Fields with(Fields fields, const Fields& more) {
   for (const auto& [name, value] : more) fields[name] = value;
   return fields;
 }
 
-const tools::Fields block_fp8{{"dtype", "fp8_e4m3"}, {"a_block", "1x128"}, {"b_block", "128x128"}};
-const tools::Fields block_fnuz = with(block_fp8, {{"dtype", "fp8_e4m3_fnuz"}});
-const tools::Fields row_fp8{{"dtype", "fp8_e4m3"}, {"a_block", "1xall"}, {"b_block", "1xall"}};
-const tools::Fields row_int8 = with(row_fp8, {{"dtype", "int8"}});
-const tools::Fields int4_weights{{"b_dtype", "int4"}, {"b_block", "1x128"}};
-const tools::Fields mxfp4_weights{{"b_dtype", "mxfp4"}};
-const tools::Fields preshuffled{{"preshuffled", "1"}};
-const tools::Fields swiglu{{"gate", "halves"}, {"activation", "silu"}};
+const Fields block_fp8{{"dtype", "fp8_e4m3"}, {"a_block", "1x128"}, {"b_block", "128x128"}};
+const Fields block_fnuz = with(block_fp8, {{"dtype", "fp8_e4m3_fnuz"}});
+const Fields row_fp8{{"dtype", "fp8_e4m3"}, {"a_block", "1xall"}, {"b_block", "1xall"}};
+const Fields row_int8 = with(row_fp8, {{"dtype", "int8"}});
+const Fields int4_weights{{"b_dtype", "int4"}, {"b_block", "1x128"}};
+const Fields mxfp4_weights{{"b_dtype", "mxfp4"}};
+const Fields preshuffled{{"preshuffled", "1"}};
+const Fields swiglu{{"gate", "halves"}, {"activation", "silu"}};
 
 }  // namespace gemmloom::tests

@@ -57,14 +57,19 @@ TEST(Verify, FailsAProductThatMisreadsItsGroups) {
               HasSubstr("at row 4"));
 }
 
+/// A last launch, which runs on the host.
+struct Afterwards : Kernel {
+  std::function<void()> body;
+  void launch(const Launch& /*launch*/) const override { body(); }
+};
+
 /// Verifies the library's result, once `tamper` has changed it.
 Verdict tampered(const Operation& operation, const std::function<void(const Matrix&)>& tamper) {
   const Stage stage(open_device({}, true), operation);
-  BoundCall call = stage.bind(0, "", {});
-  call.queue = [&, queue = call.queue](void* stream, void* workspace) {
-    queue(stream, workspace);
-    tamper(matrix_of(stage.result().view(Role::d)));
-  };
+  Program call = stage.bind(0, "", {});
+  Afterwards afterwards;
+  afterwards.body = [&] { tamper(matrix_of(stage.result().view(Role::d))); };
+  call.add(afterwards, 1, [](const Program::Places& /*places*/) { return 0; });
   return stage.verify(call, Reference::cpu);
 }
 

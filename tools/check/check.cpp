@@ -1,7 +1,7 @@
 #include "check/check.hpp"
 
 #include "backend/emulator/device.hpp"
-#include "operations/preshuffled_b.hpp"
+#include "operations/operations.hpp"
 #include "plan/launch_plan.hpp"
 
 namespace gemmloom::check {
@@ -57,7 +57,7 @@ void observe(const Subject& subject, const Trial& trial, emulator::Observer& obs
   };
   Spans spans = spans_of(trial.problem);
   if (trial.problem.b_preshuffled) {
-    spans.b = static_cast<std::int64_t>(preshuffled_b_bytes(subject.chip, trial.problem));
+    spans.b = static_cast<std::int64_t>(preshuffled_bytes(subject.chip, trial.problem));
   }
   const double beta = trial.problem.reads_c ? 1 : 0;
   Operands operands{zeros(spans.a), zeros(spans.b), zeros(spans.c), zeros(spans.d), 1, beta};
@@ -67,6 +67,7 @@ void observe(const Subject& subject, const Trial& trial, emulator::Observer& obs
     Operands::ScalePointers pointers;
     if (grid.present()) pointers.values = zeros(grid.matrix(1).span());
     if (grid.has_zero_points) pointers.zero_points = zeros(grid.zero_point_matrix(1).span());
+    if (grid.outer_rows > 0) pointers.outer = zeros(grid.outer_matrix(trial.problem.batch).span());
     if (grid.has_group_index) {
       pointers.group_index = zeros(trial.problem.k * element_bytes(DType::int32));
     }

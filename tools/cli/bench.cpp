@@ -8,9 +8,9 @@
 #include "jit/headers.hpp"
 #include "measure/blas.hpp"
 #include "measure/summary.hpp"
-#include "plan/record.hpp"
+#include "problem/sheet.hpp"
 #include "support/files.hpp"
-#include "workload/text.hpp"
+#include "support/text.hpp"
 
 namespace gemmloom::tools {
 namespace {

@@ -9,21 +9,21 @@
 #include <set>
 #include "gemmloom/gemmloom.hpp"
 #include "jit/headers.hpp"
+#include "problem/field_values.hpp"
+#include "support/text.hpp"
 #include "verify/operation.hpp"
-#include "workload/scale_fields.hpp"
-#include "workload/text.hpp"
 
 namespace gemmloom::tools {
 
 Workload SharedFlags::workload(std::int64_t otherwise) const {
   if (const auto operation = parse_operation(fields)) {
     const Limits limits = operation->parts.back().limits;
-    const Rehearsal rehearsal = rehearse(*operation, device().chip(), request(), limits);
-    if (rehearsal.products.empty()) {
+    const Program rehearsal = rehearse(*operation, device().chip(), request(), limits);
+    if (rehearsal.products().empty()) {
       throw Error(
           fmt::format("this {} has no GEMM with a launch of its own", operation->fields.at("op")));
     }
-    return {.problem = rehearsal.products.front().problem(), .limits = limits};
+    return {.problem = rehearsal.products().front().problem(), .limits = limits};
   }
   Fields complete = fields;
   for (const char* extent : {"m", "n", "k"}) complete.emplace(extent, std::to_string(otherwise));
@@ -137,7 +137,7 @@ std::vector<SheetRow> SheetFlags::rows(const SharedFlags& shared) const {
 }
 
 SheetRow row_of(const SharedFlags& shared) {
-  SheetRow row{.fields = shared.fields};
+  SheetRow row{{.fields = shared.fields}};
   if (!row.read_operation()) row.workload = shared.workload(default_extent(shared.device()));
   return row;
 }

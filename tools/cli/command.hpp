@@ -12,12 +12,11 @@
 #include <filesystem>
 #include <string_view>
 #include "backend/device.hpp"
-#include "cli/command.hpp"
 #include "jit/source.hpp"
 #include "measure/contest.hpp"
 #include "measure/results.hpp"
+#include "problem/fields.hpp"
 #include "verify/sheet.hpp"
-#include "workload/fields.hpp"
 #include "workload/workload.hpp"
 
 namespace gemmloom::tools {

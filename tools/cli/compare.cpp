@@ -10,7 +10,7 @@
 #include "measure/comparison.hpp"
 #include "measure/table.hpp"
 #include "support/files.hpp"
-#include "workload/text.hpp"
+#include "support/text.hpp"
 
 namespace gemmloom::tools {
 namespace {

@@ -5,12 +5,14 @@
 #include <map>
 #include <nlohmann/json.hpp>
 
+#include "backend/dry_run.hpp"
 #include "cli/command.hpp"
 #include "cli/explanation.hpp"
 #include "cli/plot.hpp"
 #include "measure/table.hpp"
 #include "support/files.hpp"
-#include "workload/text.hpp"
+#include "support/text.hpp"
+#include "verify/operation.hpp"
 
 namespace gemmloom::tools {
 namespace {
@@ -109,6 +111,24 @@ void print_changes(const std::vector<Gemm>& gemms, const Chip& chip, const Tunin
   if (!changes.empty()) fmt::print("\n{}", aligned(table));
 }
 
+/// Every launch of a product or an operation, in turn.
+Json launches_of(const SheetRow& row, const SharedFlags& shared) {
+  const Chip& chip = shared.device().chip();
+  const Workload& workload = row.workload;
+  Program program(dry_run(chip));
+  if (row.operation) {
+    program = rehearse(*row.operation, chip, shared.request(), workload.limits);
+  } else {
+    const Config config = choose_config(workload.problem, chip, shared.request(), workload.limits);
+    program.add({program.device(), workload.problem, config}, {});
+  }
+  Json launches = Json::array();
+  program.bind(nullptr, [&](const Kernel& kernel, const Launch& launch) {
+    launches.push_back({{"kernel", source_of(kernel).name}, {"workgroups", launch.workgroups}});
+  });
+  return launches;
+}
+
 class Explain final : public Command {
  public:
   std::vector<Flag> flags() override {
@@ -135,16 +155,17 @@ class Explain final : public Command {
     } else if (!sheet_.file().empty()) {
       print_sheet(gemms, chip, shared.json);
     } else {
-      print_in_full(gemms, shared.json);
+      print_in_full(gemms, launches_of(rows.front(), shared), shared.json);
     }
     return Exit::good;
   }
 
  private:
-  void print_in_full(const std::vector<Gemm>& gemms, bool json) const {
+  void print_in_full(const std::vector<Gemm>& gemms, const Json& launches, bool json) const {
     const std::size_t top = all_ ? std::numeric_limits<std::size_t>::max() : top_;
     if (json) {
       Json document = gemms.front().explanation.document(top);
+      document["launches"] = launches;
       for (const Gemm& later : std::span(gemms).subspan(1)) {
         document["later_gemms"].push_back(later.explanation.document(top));
       }
@@ -154,6 +175,10 @@ class Explain final : public Command {
     for (const Gemm& gemm : gemms) {
       fmt::print("{}{}", &gemm == &gemms.front() ? "" : "\n", gemm.explanation.text(top, all_));
     }
+    Table table = {{"launch", "workgroups"}};
+    for (const Json& launch : launches)
+      table.push_back({launch["kernel"], launch["workgroups"].dump()});
+    fmt::print("\n{}", aligned(table));
   }
 
   SheetFlags sheet_;

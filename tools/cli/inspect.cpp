@@ -13,7 +13,7 @@
 #include "jit/ptxas_report.hpp"
 #include "plan/launch_plan.hpp"
 #include "select/selector.hpp"
-#include "workload/text.hpp"
+#include "support/text.hpp"
 
 namespace gemmloom::tools {
 namespace {

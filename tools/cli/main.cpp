@@ -6,7 +6,7 @@
 #include <nlohmann/json.hpp>
 
 #include "cli/command.hpp"
-#include "workload/text.hpp"
+#include "support/text.hpp"
 
 namespace gemmloom::tools {
 namespace {
@@ -87,10 +87,10 @@ void add_fields(CLI::App& app, Fields& fields) {
     if (field.flag.empty()) continue;
     const auto set = [&](const std::string& text) { fields[field.column] = text; };
     const auto turn_on = [=] { set("1"); };
-    CLI::Option* option = field.is_switch
+    CLI::Option* option = field.is(Field::is_switch)
                               ? app.add_flag_callback(field.flag, turn_on, field.help)
                               : add_text(app, field.flag, field.help, set)->type_name("VALUE");
-    option->group(field.of_operations ? "Other operations" : "The product");
+    option->group(field.is(Field::of_operations) ? "Other operations" : "The product");
   }
 }
 

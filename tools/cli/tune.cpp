@@ -10,7 +10,7 @@
 #include "measure/results.hpp"
 #include "select/selector.hpp"
 #include "support/files.hpp"
-#include "workload/text.hpp"
+#include "support/text.hpp"
 
 namespace gemmloom::tools {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <optional>
 #include <utility>
-#include "workload/fields.hpp"
+#include "problem/fields.hpp"
 
 namespace gemmloom::tools {
 

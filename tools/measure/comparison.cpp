@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "support/csv.hpp"
-#include "workload/text.hpp"
+#include "support/text.hpp"
 
 namespace gemmloom::tools {
 namespace {

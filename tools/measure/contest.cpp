@@ -6,12 +6,13 @@
 #include <map>
 #include <tuple>
 
+#include "backend/dry_run.hpp"
 #include "jit/compile.hpp"
 #include "measure/blas.hpp"
 #include "select/selector.hpp"
+#include "support/text.hpp"
 #include "verify/operation.hpp"
 #include "verify/workbench.hpp"
-#include "workload/text.hpp"
 
 namespace gemmloom::tools {
 namespace {
@@ -178,10 +179,12 @@ void Contest::enter_operation(const std::vector<Contender>& contenders,
     }
     Outcome entry{contender};
     const auto choose = [&] {
-      Rehearsal rehearsal =
+      const Program rehearsal =
           rehearse(*operation_, device_->chip(), contender.request, contender.limits);
-      if (!rehearsal.products.empty()) entry.config = rehearsal.products.front().config();
-      operation_sources_ = std::move(rehearsal.sources);
+      if (!rehearsal.products().empty()) entry.config = rehearsal.products().front().config();
+      rehearsal.bind(nullptr, [&](const Kernel& kernel, const Launch&) {
+        operation_sources_.push_back(source_of(kernel));
+      });
     };
     if (entries_.empty()) {
       choose();
@@ -234,23 +237,22 @@ std::vector<Outcome> Contest::hold_operation(const Method& method) const {
   std::vector<Side> sides;
   for (Outcome& entry : outcomes) {
     if (!entry.absence.empty()) continue;
-    std::vector<BoundCall> calls;
-    calls.reserve(static_cast<std::size_t>(sets));
-    for (int set = 0; set < sets; ++set) {
-      calls.push_back(stage.bind(set, entry.contender.request, entry.contender.limits));
-    }
-    entry.workspace_bytes = calls.front().workspace_bytes;
+    const auto calls = std::make_shared<std::vector<Program>>();
+    for (int set = 0; set < sets; ++set)
+      calls->push_back(stage.bind(set, entry.contender.request, entry.contender.limits));
+    entry.workspace_bytes = calls->front().workspace_bytes();
     if (method.reference) {
-      entry.verdict = stage.verify(calls.front(), *method.reference);
+      entry.verdict = stage.verify(calls->front(), *method.reference);
     } else {
       stage.prepare(Pass::random);
-      calls.front().run(*device_, nullptr);
+      calls->front().run(nullptr);
     }
     if (entry.wrong() && !still_works(*device_)) return outcomes;
     if (!timed || entry.wrong()) continue;
     runners.push_back(&entry);
-    sides.emplace_back([calls, workspace = allocate_poisoned(*device_, entry.workspace_bytes)](
-                           int set, void* stream) { calls[set].queue(stream, workspace.get()); });
+    sides.emplace_back(
+        [calls, workspace = allocate_poisoned(*device_, entry.workspace_bytes)](
+            int set, void* stream) { calls->at(set).queue(stream, workspace.get()); });
   }
   if (!timed || outcomes.front().wrong()) return outcomes;
   stage.prepare(Pass::random);

@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "problem/field_values.hpp"
 #include "support/csv.hpp"
-#include "workload/field_values.hpp"
 
 namespace gemmloom::tools {
 namespace {
@@ -23,7 +23,7 @@ std::vector<std::string> field_columns(const std::vector<Result>& results) {
       return result.row.fields.contains(field.column);
     };
     if (field.column == "config") continue;  // the outcome has all of it
-    if (field.in_every_result || std::ranges::any_of(results, has_it))
+    if (field.is(Field::in_every_result) || std::ranges::any_of(results, has_it))
       columns.push_back(field.column);
   }
   return columns;

@@ -7,7 +7,7 @@
 #include <nlohmann/json.hpp>
 
 #include "measure/table.hpp"
-#include "workload/text.hpp"
+#include "support/text.hpp"
 
 namespace gemmloom::tools {
 namespace {

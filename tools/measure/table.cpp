@@ -3,6 +3,12 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <array>
+#include <map>
+
+#include <fmt/ranges.h>
+
+#include "support/text.hpp"
 
 namespace gemmloom::tools {
 
@@ -41,6 +47,23 @@ std::string markdown(const Table& table) {
     text += "|\n";
   }
   return text;
+}
+
+std::string settings_changed(std::string_view before, std::string_view after) {
+  std::map<std::string, std::array<std::string, 2>> values;
+  for (const std::size_t side : {0, 1}) {
+    for (const std::string& setting : split_list(side == 0 ? before : after)) {
+      const std::vector<std::string> parts = split_list(setting, '=');
+      values.try_emplace(parts.front(), std::array<std::string, 2>{"none", "none"})
+          .first->second.at(side) = parts.back();
+    }
+  }
+  std::vector<std::string> changes;
+  for (const auto& [key, value] : values) {
+    if (!key.empty() && value[0] != value[1])
+      changes.push_back(fmt::format("{} {} to {}", key, value[0], value[1]));
+  }
+  return fmt::format("{}", fmt::join(changes, ", "));
 }
 
 }  // namespace gemmloom::tools

@@ -15,4 +15,7 @@ std::string aligned(const Table& table);
 std::string markdown(const Table& table);
 std::string markdown_text(std::string_view text);
 
+/// What differs between two configurations: "stages 4 to 5, split_k none to 2".
+std::string settings_changed(std::string_view before, std::string_view after);
+
 }  // namespace gemmloom::tools

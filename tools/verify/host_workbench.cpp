@@ -29,8 +29,8 @@ class HostWorkbench final : public Workbench {
                                             &task.d,         &task.bias,        &task.residual,
                                             &task.arguments, &task.group_sizes, &task.a_rows};
     for (plain::Scaling* scaling : {&task.a_scaling, &task.b_scaling, &task.d_scaling}) {
-      matrices.insert(matrices.end(),
-                      {&scaling->values, &scaling->zero_points, &scaling->group_index});
+      matrices.insert(matrices.end(), {&scaling->values, &scaling->zero_points,
+                                       &scaling->group_index, &scaling->outer});
     }
     const Index evaluated_bytes = bytes_of(task.evaluated, task.pushed_count * task.pushed_step);
     const plain::Matrix& scales = task.d_scaling.values;

@@ -50,6 +50,7 @@ void fill_factor(const Fixture& fixture, Pass pass, Workbench& workbench, Role r
   const ScaleRoles roles = scale_roles(role);
   fill(workbench,
        {matrix(roles.values), exact ? Data::powers : Data::scales, seed + 10, 1 / spread});
+  fill(workbench, {matrix(roles.outer), exact ? Data::powers : Data::scales, seed + 40});
   fill(workbench, {matrix(roles.zero_points), Data::integers, seed + 20, 1, centre});
   fill(workbench,
        {matrix(roles.group_index), Data::indices, seed + 30, static_cast<double>(grid.columns)});

@@ -7,6 +7,7 @@
 #include <mutex>
 #include <utility>
 
+#include "backend/dry_run.hpp"
 #include "jit/compile.hpp"
 #include "verify/workbench.hpp"
 
@@ -59,50 +60,6 @@ Tally in_stretches(Index count, const std::function<void(Index, Index, Tally&)>&
   return sum_of(tallies);
 }
 
-/// Has a chip, and hands out addresses with no memory behind them.
-class PaperDevice final : public Device {
- public:
-  explicit PaperDevice(Chip chip) : chip_(std::move(chip)) {}
-
-  [[nodiscard]] const Chip& chip() const override { return chip_; }
-  [[nodiscard]] bool emulated() const override { return false; }
-  [[nodiscard]] std::string name() const override { return chip_.name; }
-  std::shared_ptr<const Kernel> load(const KernelSource& source) override {
-    struct Unloaded final : Kernel {
-      void launch(const Launch& /*launch*/) const override { refuse(); }
-    };
-    sources.push_back(source);
-    return std::make_shared<Unloaded>();
-  }
-  Memory allocate(std::size_t bytes) override {
-    const std::uintptr_t first = std::exchange(next_, next_ + (bytes / 256 + 1) * 256);
-    return {Memory(), reinterpret_cast<std::byte*>(first)};  // NOLINT(performance-no-int-to-ptr)
-  }
-  void fill(void* /*to*/, std::uint8_t /*byte*/, std::size_t /*bytes*/) override {}
-  [[nodiscard]] detail::TensorMap map_tensor(const TensorShape& /*shape*/,
-                                             const void* /*first*/) const override {
-    return {};
-  }
-  void require_reachable(const void* /*pointer*/, std::string_view /*what*/,
-                         void* /*stream*/) const override {
-    refuse();
-  }
-  void with_workspace(std::size_t /*bytes*/, void* /*stream*/,
-                      const std::function<void(void*)>& /*use*/) override {
-    refuse();
-  }
-  void copy(void* /*to*/, const void* /*from*/, std::size_t /*bytes*/) override { refuse(); }
-  void synchronize() override { refuse(); }
-
-  std::vector<KernelSource> sources;
-
- private:
-  static void refuse() { throw Error("a rehearsal cannot run"); }
-
-  Chip chip_;
-  std::uintptr_t next_ = 1 << 20;
-};
-
 }  // namespace
 
 double Operation::bytes() const {
@@ -126,14 +83,16 @@ View Stage::array(std::size_t index, int set) const {
       arrays_[index].get() + pitch_of(of) * set + guard_bytes, of.dtype, 1, of.count, of.count, 1};
 }
 
-BoundCall Stage::bind(int set, const std::string& request, const Limits& limits) const {
-  return operation_->bind(*this, set,
-                          {.precision = result().workload().problem.precision,
-                           .config = request,
-                           .batch_invariant = limits.batch_invariant,
-                           .max_sms = limits.max_sms,
-                           // The commands apply their limit to the whole operation.
-                           .emulator_limit = std::numeric_limits<std::int64_t>::max()});
+Program Stage::bind(int set, const std::string& request, const Limits& limits) const {
+  Program program(device(), limits.max_sms);
+  operation_->bind(program, *this, set,
+                   {.precision = result().workload().problem.precision,
+                    .config = request,
+                    .batch_invariant = limits.batch_invariant,
+                    .max_sms = limits.max_sms,
+                    // The commands apply their limit to the whole operation.
+                    .emulator_limit = std::numeric_limits<std::int64_t>::max()});
+  return program;
 }
 
 void Stage::prepare(Pass pass) const {
@@ -223,8 +182,8 @@ Verdict Stage::judge(Pass pass, Reference reference) const {
   return verdict;
 }
 
-Verdict Stage::verify(const BoundCall& call, Reference reference) const {
-  const auto run = with_guarded_workspace(device(), call.workspace_bytes);
+Verdict Stage::verify(const Program& call, Reference reference) const {
+  const auto run = with_guarded_workspace(device(), call.workspace_bytes());
   Verdict verdict;
   for (const Pass pass : {Pass::exact, Pass::random}) {
     if (pass == Pass::exact && !operation_->exact_on_integers) continue;
@@ -240,14 +199,9 @@ Verdict Stage::verify(const BoundCall& call, Reference reference) const {
   return verdict;
 }
 
-Rehearsal rehearse(const Operation& operation, const Chip& chip, const std::string& request,
-                   const Limits& limits) {
-  // Never destroyed, since the tables of plans and kernels know devices by their addresses.
-  static auto& devices = *new std::map<const Chip*, PaperDevice>;
-  static std::mutex mutex;
-  const std::lock_guard lock(mutex);
-  PaperDevice& device = devices.try_emplace(&chip, chip).first->second;
-  return {Stage(device, operation).bind(0, request, limits).products, device.sources};
+Program rehearse(const Operation& operation, const Chip& chip, const std::string& request,
+                 const Limits& limits) {
+  return Stage(dry_run(chip), operation).bind(0, request, limits);
 }
 
 }  // namespace gemmloom::tools

@@ -6,9 +6,9 @@
 #include <string>
 #include <vector>
 
-#include "operations/call.hpp"
+#include "plan/program.hpp"
+#include "problem/fields.hpp"
 #include "verify/verify.hpp"
-#include "workload/fields.hpp"
 
 namespace gemmloom::tools {
 
@@ -41,7 +41,7 @@ struct Operation {
   std::vector<Workload> parts;
   std::vector<Array> arrays{};
   /// `options` has the configuration, the limits and the precision.
-  std::function<BoundCall(const Stage&, int set, Options options)> bind{};
+  std::function<void(Program&, const Stage&, int set, Options options)> bind{};
 
   /// Run number `run` of the result's elements, which count along rows. The stage is in host
   /// memory. With no reference, each part is a result, and is verified as a product.
@@ -68,11 +68,11 @@ class Stage {
   /// As one row.
   [[nodiscard]] View array(std::size_t index, int set = 0) const;
 
-  [[nodiscard]] BoundCall bind(int set, const std::string& request, const Limits& limits) const;
+  [[nodiscard]] Program bind(int set, const std::string& request, const Limits& limits) const;
   /// Fills every set's inputs for `pass`, and its results with poison.
   void prepare(Pass pass) const;
   /// `call` is bound to the first set.
-  [[nodiscard]] Verdict verify(const BoundCall& call, Reference reference) const;
+  [[nodiscard]] Verdict verify(const Program& call, Reference reference) const;
 
  private:
   [[nodiscard]] Verdict judge(Pass pass, Reference reference) const;
@@ -84,12 +84,7 @@ class Stage {
 };
 
 /// What an operation would run on a chip. Finding out compiles and allocates nothing.
-struct Rehearsal {
-  std::vector<LaunchPlan> products;
-  /// Also those of earlier rehearsals on this chip.
-  std::vector<KernelSource> sources;
-};
-Rehearsal rehearse(const Operation& operation, const Chip& chip, const std::string& request,
-                   const Limits& limits);
+Program rehearse(const Operation& operation, const Chip& chip, const std::string& request,
+                 const Limits& limits);
 
 }  // namespace gemmloom::tools

@@ -7,7 +7,7 @@ namespace gemmloom::tools::plain {
 
 /// The scales of a matrix of rows x K. Start from Scaling{}, which is none.
 struct Scaling {
-  Matrix values, zero_points, group_index;
+  Matrix values, zero_points, group_index, outer;
   Index block_rows, block_k;  // 0 is the whole side
   Index row_offset, k_offset;
   /// Whether a value is rounded to f32 and then to `rounded_to`.
@@ -34,7 +34,9 @@ inline double value_of(const Matrix& codes, const Scaling& scaling, Index matrix
   const Index j = scaling.k_block(k);
   if (scaling.zero_points.present()) zero_point = scaling.zero_points.load(matrix, i, j);
   const double value = (code - zero_point) * scaling.values.load(matrix, i, j);
-  return scaling.rounds ? round_to(scaling.rounded_to, round_to(Format::f32, value)) : value;
+  const double outer = scaling.outer.present() ? scaling.outer.load(matrix, row, 0) : 1;
+  return outer *
+         (scaling.rounds ? round_to(scaling.rounded_to, round_to(Format::f32, value)) : value);
 }
 
 /// In the order of gemmloom::ScaleRule.

@@ -1,4 +1,4 @@
-// Reads a sheet: a CSV file with one product in each row.
+// A sheet's rows, as products and operations that can be run and verified.
 #pragma once
 
 #include <filesystem>
@@ -7,25 +7,18 @@
 #include <vector>
 
 #include "problem/chip.hpp"
-#include "workload/fields.hpp"
+#include "problem/sheet.hpp"
+#include "workload/workload.hpp"
 
 namespace gemmloom::tools {
 
 struct Operation;
 
-struct SheetRow {
-  /// For messages: "dense.csv:12".
-  std::string place;
-  std::string group;
-  std::string name;
-  /// The row's cells, over the defaults.
-  Fields fields;
+struct SheetRow : Cells {
   /// Of an operation, only its result and its limits.
-  Workload workload;
+  Workload workload{};
   /// Null for a product.
   std::shared_ptr<const Operation> operation{};
-  /// The cells that describe no product, such as a result's times.
-  Fields others{};
 
   /// Takes the operation that `fields` describe, if they describe one.
   bool read_operation();
@@ -40,21 +33,13 @@ struct Sheet {
   std::vector<SheetRow> rows;
   std::vector<std::string> ignored_columns;
   std::vector<std::string> skipped_rows;  // their places
+  int only_compiled = 0;
 };
 
-/// Where m may be a range, a row's workload is the one at its end.
-enum class Ranges { refused, allowed };
-
-/// `defaults` stand in for absent columns and empty cells. Throws an Error that names the line and
-/// the cause if any row is bad, or if there is none.
-Sheet read_sheet(const std::filesystem::path& path, const Fields& defaults = {},
-                 Ranges ranges = Ranges::refused);
-
+/// Throws an Error that names the line and the cause if any row is bad, or if there is none.
+Sheet read_sheet(const std::filesystem::path& path, const Fields& defaults = {});
 /// The same for a file's text.
-Sheet parse_sheet(std::string_view text, const std::string& file, const Fields& defaults = {},
-                  Ranges ranges = Ranges::refused);
-
-bool holds_results(std::string_view text);
+Sheet parse_sheet(std::string_view text, const std::string& file, const Fields& defaults = {});
 
 // On stderr, since a column may be a misspelling, and a row a product.
 void note_skipped_rows(const Sheet& sheet);

@@ -16,10 +16,12 @@ using plain::Index;
 plain::Scaling scaling_of(const Fixture& fixture, Role role, const ScaleGrid& grid, DType other) {
   const ScaleRoles roles = scale_roles(role);
   const bool scales_the_sum = !grid.varies_along_k() && grid.block_rows <= 1 &&
-                              !grid.has_zero_points && !grid.has_group_index;
+                              !grid.has_zero_points && !grid.has_group_index &&
+                              grid.outer_rows == 0;
   return {.values = matrix_of(fixture.view(roles.values)),
           .zero_points = matrix_of(fixture.view(roles.zero_points)),
           .group_index = matrix_of(fixture.view(roles.group_index)),
+          .outer = matrix_of(fixture.view(roles.outer)),
           .block_rows = grid.block_rows,
           .block_k = grid.block_k,
           .row_offset = grid.row_offset,

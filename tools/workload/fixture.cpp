@@ -5,10 +5,9 @@
 
 #include <algorithm>
 
-#include "operations/preshuffled_b.hpp"
+#include "operations/operations.hpp"
 
 namespace gemmloom::tools {
-namespace {}  // namespace
 
 void require_host_memory(double bytes) {
   const double installed =
@@ -74,6 +73,7 @@ Fixture::Fixture(Device& device, const Workload& workload, int sets)
     if (grid.has_zero_points) {
       lay_out_further(roles.zero_points, DType::int8, grid.zero_point_matrix(p.batch));
     }
+    if (grid.outer_rows > 0) lay_out_further(roles.outer, DType::f32, grid.outer_matrix(p.batch));
     if (grid.has_group_index) lay_out_indices(roles.group_index, p.k);
   };
   lay_out_scales(p.a_scales, scale_roles(Role::a));
@@ -85,7 +85,7 @@ Fixture::Fixture(Device& device, const Workload& workload, int sets)
   if (p.grouping != Grouping::none) lay_out_indices(Role::group_sizes, p.batch);
   if (p.gathered_from > 0) lay_out_indices(Role::a_rows, p.m);
   if (p.b_preshuffled) {
-    const auto bytes = static_cast<std::int64_t>(preshuffled_b_bytes(device.chip(), p));
+    const auto bytes = static_cast<std::int64_t>(preshuffled_bytes(device.chip(), p));
     lay_out(Role::preshuffled_b, DType::int8, 1, bytes, {bytes, 1}, bytes);
   }
 
@@ -111,7 +111,7 @@ Operands Fixture::operands(int set) const {
   const auto scales = [&](Role factor) {
     const ScaleRoles roles = scale_roles(factor);
     return Operands::ScalePointers{view(roles.values, set).data, view(roles.zero_points, set).data,
-                                   view(roles.group_index, set).data};
+                                   view(roles.group_index, set).data, view(roles.outer, set).data};
   };
   Operands operands{
       .a = view(Role::a, set).data,
@@ -135,9 +135,9 @@ Operands Fixture::operands(int set) const {
 
 void Fixture::preshuffle() const {
   if (!workload_.problem.b_preshuffled) return;
-  Operands plain = operands();
-  plain.b = view(Role::b).data;
-  preshuffle_b(*device_, workload_.problem, plain, view(Role::preshuffled_b).data);
+  Program program(*device_);
+  add_preshuffle(program, workload_.problem, view(Role::b).data, view(Role::preshuffled_b).data);
+  program.run(nullptr);
   device_->synchronize();
 }
 

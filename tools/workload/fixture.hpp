@@ -28,9 +28,11 @@ enum class Role : std::size_t {
   a_scales,
   a_zero_points,
   a_group_index,
+  a_outer_scales,
   b_scales,
   b_zero_points,
   b_group_index,
+  b_outer_scales,
   d_scales,
   preshuffled_b,
   group_sizes,
@@ -43,12 +45,14 @@ inline Role tensor_role(std::size_t index) {
 }
 
 struct ScaleRoles {
-  Role values, zero_points, group_index;
+  Role values, zero_points, group_index, outer;
 };
 /// Those of A or B.
 constexpr ScaleRoles scale_roles(Role factor) {
-  return factor == Role::a ? ScaleRoles{Role::a_scales, Role::a_zero_points, Role::a_group_index}
-                           : ScaleRoles{Role::b_scales, Role::b_zero_points, Role::b_group_index};
+  return factor == Role::a ? ScaleRoles{Role::a_scales, Role::a_zero_points, Role::a_group_index,
+                                        Role::a_outer_scales}
+                           : ScaleRoles{Role::b_scales, Role::b_zero_points, Role::b_group_index,
+                                        Role::b_outer_scales};
 }
 
 /// Throws at once if the host has less memory than `bytes`.

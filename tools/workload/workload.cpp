@@ -4,7 +4,13 @@
 
 #include <numeric>
 
-#include "select/product_key.hpp"
+#include <algorithm>
+#include <cmath>
+#include <optional>
+#include "problem/field_values.hpp"
+#include "problem/fields.hpp"
+#include "support/text.hpp"
+#include "workload/scramble.hpp"
 
 namespace gemmloom::tools {
 namespace {
@@ -21,22 +27,6 @@ std::int64_t total_size(const Workload& workload) {
 }
 
 }  // namespace
-
-void Workload::place(const Offsets& starts) {
-  const auto aligned = [](std::int64_t offset, DType dtype) {
-    return offset % (16 / element_bytes(dtype)) == 0;
-  };
-  const DType addend = problem.addend_type();
-  offsets = starts;
-  if (c_is_d) offsets.c = offsets.d;
-  if (residual_is_d) offsets.residual = offsets.d;
-  problem.a.aligned = aligned(offsets.a, problem.input);
-  problem.b.aligned = aligned(offsets.b, problem.b_input);
-  problem.d.aligned = aligned(offsets.d, problem.output);
-  if (problem.reads_c) problem.c.aligned = aligned(offsets.c, addend);
-  if (problem.has_bias) problem.bias.aligned = aligned(offsets.bias, addend);
-  if (problem.has_residual) problem.residual.aligned = aligned(offsets.residual, addend);
-}
 
 double multiply_adds(const Workload& workload) {
   const Problem& problem = workload.problem;
@@ -109,6 +99,66 @@ std::string summary_of(const Problem& problem) {
   if (problem.gate != Gate::none) text += ", gate";
   if (problem.has_residual) text += ", residual";
   return text;
+}
+
+namespace {
+
+using std::int64_t;
+
+/// Zipf's law in a seeded order, with nothing for the last eighth. The largest is 1.
+std::vector<double> skewed_shares(int64_t count) {
+  std::vector<double> shares(count);
+  for (int64_t rank = 0; rank < count - count / 8; ++rank) {
+    shares[rank] = 1 / static_cast<double>(rank + 1);
+  }
+  for (int64_t i = count - 1; i > 0; --i)
+    std::swap(shares[i], shares[plain::scramble(i) % (i + 1)]);
+  return shares;
+}
+
+/// The sizes of `count` groups. They share `extent`, or if `each` may each have that much.
+std::vector<std::int32_t> parse_routing(const Fields& fields, int64_t count, int64_t extent,
+                                        bool each) {
+  std::vector<std::int32_t> sizes;
+  if (const auto listed = listed_sizes(fields)) {
+    if (std::ssize(*listed) != count) {
+      throw Error(fmt::format("routing has {} sizes, for {} experts", listed->size(), count));
+    }
+    int64_t room = extent;
+    for (const int64_t size : *listed) {
+      if (size > room) {
+        throw Error(fmt::format("routing's sizes must {} at most {}",
+                                each ? "each be" : "add up to", extent));
+      }
+      if (!each) room -= size;
+      sizes.push_back(static_cast<std::int32_t>(size));
+    }
+    return sizes;
+  }
+  const std::vector<double> shares = word(fields, "routing", "even") == "even"
+                                         ? std::vector<double>(count, 1)
+                                         : skewed_shares(count);
+  const double total = each ? 1 : std::accumulate(shares.begin(), shares.end(), 0.0);
+  const auto end_at = [&](double share) {
+    return static_cast<std::int32_t>(std::llround(share / total * static_cast<double>(extent)));
+  };
+  double before = 0;
+  for (const double share : shares) {
+    sizes.push_back(end_at(before + share) - end_at(before));
+    if (!each) before += share;
+  }
+  return sizes;
+}
+
+}  // namespace
+
+Workload parse_workload(const Fields& fields) {
+  Workload workload = parse_product(fields);
+  const Problem& p = workload.problem;
+  if (p.grouping == Grouping::none) return workload;
+  workload.group_sizes = parse_routing(fields, p.batch, p.grouping == Grouping::depth ? p.k : p.m,
+                                       p.grouping == Grouping::masked);
+  return workload;
 }
 
 }  // namespace gemmloom::tools

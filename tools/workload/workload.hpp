@@ -1,37 +1,16 @@
-// A Problem, with the little more that it takes to run one.
+// What the commands need to know of a Workload.
 #pragma once
 
 #include <cstdint>
 #include <string>
 #include <vector>
 
-#include "problem/problem.hpp"
-#include "select/limits.hpp"
+#include "problem/fields.hpp"
 
 namespace gemmloom::tools {
 
-/// How many elements past a 256-byte boundary each matrix starts.
-struct Offsets {
-  std::int64_t a = 0, b = 0, c = 0, d = 0, bias = 0, residual = 0;
-};
-
-struct Workload {
-  Problem problem;
-  double alpha = 1;
-  double beta = 0;
-  /// A matrix that `problem` calls unaligned is moved by one more element if need be.
-  Offsets offsets{};
-  /// C is D itself, so `problem.c` must equal `problem.d`.
-  bool c_is_d = false;
-  /// Likewise for the residual.
-  bool residual_is_d = false;
-  Limits limits{};
-  /// The rows or the depth of each group. None reaches past the matrices.
-  std::vector<std::int32_t> group_sizes{};
-
-  /// Sets the offsets, and the problem's alignments to match.
-  void place(const Offsets& starts);
-};
+/// As parse_product, with the sizes of its groups.
+Workload parse_workload(const Fields& fields);
 
 /// Only those in a group count.
 double multiply_adds(const Workload& workload);

@@ -13,7 +13,7 @@
 #include "support/amd_tools.hpp"
 #include "support/quantized_fields.hpp"
 #include "support/sample.hpp"
-#include "workload/fields.hpp"
+#include "workload/workload.hpp"
 
 namespace gemmloom::check::amd {
 namespace {
@@ -28,10 +28,10 @@ const std::string small = "tile=32x64x32,waves=2x2";
 struct Case {
   std::string chip;
   std::string request;
-  tools::Fields fields{};
+  Fields fields{};
 };
 
-Problem problem_of(tools::Fields fields) {
+Problem problem_of(Fields fields) {
   for (const char* extent : {"m", "n", "k"}) fields.emplace(extent, "4096");
   return tools::parse_workload(fields).problem;
 }
@@ -87,7 +87,7 @@ TEST_F(AmdAudit, ExpectsNoBarriersOfALoneWave) {
 }
 
 TEST_F(AmdAudit, GroupedAndGatheredKernelsPass) {
-  const tools::Fields grouped{{"dtype", "f16"}, {"m", "300"}, {"n", "256"}, {"experts", "4"}};
+  const Fields grouped{{"dtype", "f16"}, {"m", "300"}, {"n", "256"}, {"experts", "4"}};
   expect_clean({{"rx7900xtx", "split_k=2", grouped},
                 {"rx9070xt", "split_k=2", grouped},
                 {"mi300x", small, {{"experts", "4"}, {"gather", "100"}}},
@@ -227,7 +227,7 @@ TEST_P(WideAmdAudit, PassesEachPipelineOnEachInstruction) {
 TEST_P(WideAmdAudit, PassesEachTypeAndLayout) {
   const std::vector<std::string> pipelines = pipelines_of(GetParam());
   std::vector<Case> cases;
-  const auto add = [&](const tools::Fields& fields, const std::string& more = "") {
+  const auto add = [&](const Fields& fields, const std::string& more = "") {
     const std::string& pipeline = pipelines[cases.size() % pipelines.size()];
     cases.push_back({GetParam(), pipeline + ",reduction=none,waves=2x2" + more, fields});
   };
@@ -245,7 +245,7 @@ TEST_P(WideAmdAudit, PassesEachTypeAndLayout) {
 }
 
 TEST_P(WideAmdAudit, PassesEachFormOfSplitK) {
-  const tools::Fields deep{{"m", "256"}, {"n", "256"}};
+  const Fields deep{{"m", "256"}, {"n", "256"}};
   expect_clean({{GetParam(), "pipeline=pingpong,reduction=workspace,split_k=2," + small, deep},
                 {GetParam(), "pipeline=wave_groups,stream_k=1," + small},
                 {GetParam(), "pipeline=memory,reduction=launch,split_k=4," + small, deep}});
@@ -255,14 +255,13 @@ using WideCdnaAudit = AmdAudit;
 
 TEST_F(WideCdnaAudit, PassesQuantizedKernels) {
   using tests::with;
-  const tools::Fields fused_int4 =
-      with(with(tests::int4_weights, tests::swiglu), tests::preshuffled);
+  const Fields fused_int4 = with(with(tests::int4_weights, tests::swiglu), tests::preshuffled);
   std::vector<Case> cases{{"mi300x", "", fused_int4},
                           {"mi355x", "", fused_int4},
                           {"mi300x", "", tests::row_int8},
                           {"mi355x", "", tests::block_fp8},
                           {"mi300x", "", tests::mxfp4_weights}};
-  for (const tools::Fields& order : {tools::Fields{}, tests::preshuffled}) {
+  for (const Fields& order : {Fields{}, tests::preshuffled}) {
     cases.push_back({"mi355x", "", with({{"dtype", "mxfp8"}}, order)});
     cases.push_back({"mi355x", "", with({{"dtype", "mxfp4"}}, order)});
     cases.push_back({"mi300x", "", with(tests::block_fnuz, order)});

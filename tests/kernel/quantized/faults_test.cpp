@@ -96,7 +96,7 @@ TEST(Preshuffle, IsNotReadByAnotherInstruction) {
     expect_exact(open_device("rtx4090"), {.a = mxfp8, .b = fp8_rows, .preshuffled = true});
   };
   EXPECT_THAT(call, ThrowsMessage<InvalidArgument>(HasSubstr("preshuffled_bytes is 0")));
-  const tools::Fields fields{
+  const Fields fields{
       {"dtype", "mxfp8"}, {"b_dtype", "fp8_e4m3"}, {"b_block", "1xall"}, {"preshuffled", "1"}};
   EXPECT_THAT([&] { make_product(with_shape(fields, 64, 64, 256), {}, open_device("rtx4090")); },
               ThrowsMessage<InvalidArgument>(HasSubstr("another instruction")));

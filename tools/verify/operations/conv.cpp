@@ -5,10 +5,10 @@
 #include <span>
 
 #include "operations/operations.hpp"
+#include "problem/field_values.hpp"
+#include "support/text.hpp"
 #include "verify/operations/given.hpp"
 #include "verify/workbench.hpp"
-#include "workload/field_values.hpp"
-#include "workload/text.hpp"
 
 namespace gemmloom::tools {
 namespace {
@@ -178,21 +178,20 @@ Operation parse_towards(const Fields& fields, Conv::Which which) {
   for (const Conv::Which factor : factors) {
     operation.arrays.push_back({result.problem.input, count_of(conv.shapes.at(factor))});
   }
-  operation.bind = [=](const Stage& stage, int set, Options options) {
-    Device& device = stage.device();
+  operation.bind = [=](Program& program, const Stage& stage, int set, Options options) {
     const Tensor first = conv.tensor(stage.array(0, set), factors[0]);
     const Tensor second = conv.tensor(stage.array(1, set), factors[1]);
     const auto own = [&](Role role) { return conv.tensor(stage.result().view(role, set), which); };
     options.alpha = result.alpha;
     if (which != Conv::y) {
-      const auto call = which == Conv::x ? conv_input_grad_call : conv_weight_grad_call;
-      return call(device, first, second, own(Role::d), conv.settings, options);
+      const auto call = which == Conv::x ? add_conv_input_grad : add_conv_weight_grad;
+      return call(program, first, second, own(Role::d), conv.settings, options);
     }
     options.bias = stage.result().view(Role::bias, set);
     options.bias.batch = 1;
     options.activation = result.problem.activation;
-    return conv_call(device, first, second, own(Role::d), conv.settings, options,
-                     result.problem.has_residual ? own(Role::residual) : Tensor{});
+    add_conv(program, first, second, own(Role::d), conv.settings, options,
+             result.problem.has_residual ? own(Role::residual) : Tensor{});
   };
   operation.reference = [=](const Stage& stage, int64_t element) {
     return std::vector<Sum>{{conv.sum(stage, which, element)}};

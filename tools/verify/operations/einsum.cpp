@@ -106,13 +106,13 @@ Operation parse_einsum(const Fields& fields) {
   for (const int factor : {0, 1}) {
     operation.arrays.push_back({input, count_of(einsum.shape_of(einsum.labels.at(factor)))});
   }
-  operation.bind = [=](const Stage& stage, int set, Options options) {
+  operation.bind = [=](Program& program, const Stage& stage, int set, Options options) {
     options.alpha = result.alpha;
     options.beta = result.beta;
-    return einsum_call(stage.device(), einsum.spec, einsum.tensor(stage.array(0, set), 0),
-                       einsum.tensor(stage.array(1, set), 1),
-                       einsum.tensor(stage.result().view(Role::d, set), 2), options,
-                       einsum.tensor(stage.result().view(Role::c, set), 2));
+    add_einsum(program, einsum.spec, einsum.tensor(stage.array(0, set), 0),
+               einsum.tensor(stage.array(1, set), 1),
+               einsum.tensor(stage.result().view(Role::d, set), 2), options,
+               einsum.tensor(stage.result().view(Role::c, set), 2));
   };
   const std::array outer{einsum.steps(einsum.labels[2], 0), einsum.steps(einsum.labels[2], 1)};
   const std::array inner{einsum.steps(einsum.summed, 0), einsum.steps(einsum.summed, 1)};

@@ -5,10 +5,9 @@
 #include <algorithm>
 #include <cmath>
 
+#include "problem/field_values.hpp"
+#include "support/text.hpp"
 #include "verify/workbench.hpp"
-#include "workload/field_values.hpp"
-#include "workload/scale_fields.hpp"
-#include "workload/text.hpp"
 
 namespace gemmloom::tools {
 
@@ -24,8 +23,8 @@ Given::Given(Fields given, std::string_view taken, const Fields& defaults)
     throw Error(fmt::format("{} takes no {}", fields.at("op"), field.first));
   }
   fields.insert(defaults.begin(), defaults.end());
-  const DType dtype = parse_formats(fields).a.dtype;
-  if (dtype > DType::f64 || is_code(parse_formats(fields).d.dtype)) {
+  const DType dtype = parse_formats(fields).a.codes;
+  if (!is_float(dtype) || is_code(parse_formats(fields).d.codes)) {
     throw Error(fmt::format("{} needs a dtype and an out_dtype of floats", fields.at("op")));
   }
   fields["dtype"] = name_of(dtype);
@@ -100,7 +99,7 @@ std::shared_ptr<const Operation> parse_operation(const Fields& fields) {
                  "op");
   if (name == "matmul") {
     for (const Field& field : known_fields()) {
-      if (!field.of_operations || !fields.contains(field.column)) continue;
+      if (!field.is(Field::of_operations) || !fields.contains(field.column)) continue;
       throw Error(fmt::format("a product takes no {}: name the operation with op", field.column));
     }
     return nullptr;

@@ -21,7 +21,8 @@ Operation parse_list(const Fields& fields) {
   Operation list = named(given, fmt::format("of {} products,", parts.size()), parts[0].problem);
   for (const Workload& part : parts) list.multiply_adds += multiply_adds(part);
   list.parts = parts;
-  list.bind = [count = parts.size()](const Stage& stage, int set, Options options) {
+  list.bind = [count = parts.size()](Program& program, const Stage& stage, int set,
+                                     Options options) {
     std::vector<ListedProduct> products;
     for (std::size_t i = 0; i < count; ++i) {
       const Fixture& part = stage.part(i);
@@ -30,7 +31,7 @@ Operation parse_list(const Fields& fields) {
     }
     options.alpha = stage.result().workload().alpha;
     options.activation = stage.result().workload().problem.activation;
-    return list_call(stage.device(), products, options);
+    add_list(program, products, options);
   };
   return list;
 }

@@ -6,9 +6,9 @@
 
 #include "jit/compile.hpp"
 #include "operations/operations.hpp"
+#include "problem/field_values.hpp"
 #include "verify/operations/given.hpp"
 #include "verify/workbench.hpp"
-#include "workload/field_values.hpp"
 
 namespace gemmloom::tools {
 namespace {
@@ -37,32 +37,32 @@ struct Moe {
   static Experts layer(const Fixture& part, int set) {
     const Problem& problem = part.workload().problem;
     const ScaleGrid& grid = problem.b_scales;
-    const auto k_down = [&](Role role) {
-      View view = part.view(role, set);
-      std::swap(view.rows, view.columns);
-      std::swap(view.row_stride, view.column_stride);
-      return view;
-    };
+    const auto k_down = [&](Role role) { return transposed(part.view(role, set)); };
     ConstView weights = part.view(Role::b, set);
     weights.data = part.operands(set).b;
-    return {
-        weights,
-        {k_down(Role::b_scales), grid.block_k, grid.block_rows, 0, 0, k_down(Role::b_zero_points)},
-        part.view(Role::bias, set),
-        problem.b_preshuffled};
+    return {weights,
+            {k_down(Role::b_scales),
+             grid.block_k,
+             grid.block_rows,
+             0,
+             0,
+             k_down(Role::b_zero_points),
+             {},
+             k_down(Role::b_outer_scales)},
+            part.view(Role::bias, set),
+            problem.b_preshuffled};
   }
 
-  [[nodiscard]] BoundCall bind(const Stage& stage, int set, Options options) const {
+  void bind(Program& program, const Stage& stage, int set, Options options) const {
     const auto rows = [&](Input input, int64_t columns) {
       const View memory = stage.array(input, set);
       return ConstView{memory.data, memory.dtype, tokens, columns, columns, 1};
     };
     options.gate = stage.part(0).workload().problem.gate;
     options.activation = stage.part(0).workload().problem.activation;
-    return moe_call(stage.device(), rows(x, hidden), layer(stage.part(0), set),
-                    layer(stage.part(1), set),
-                    {rows(ids, top_k), rows(weights, top_k), input_format},
-                    stage.result().view(Role::d, set), options);
+    add_moe(program, rows(x, hidden), layer(stage.part(0), set), layer(stage.part(1), set),
+            {rows(ids, top_k), rows(weights, top_k), input_format},
+            stage.result().view(Role::d, set), options);
   }
 
   /// One expert's sums for a row of inputs, each of which may be off by its noise.
@@ -161,8 +161,8 @@ Operation parse_moe(const Fields& fields) {
   operation.arrays = {{gate_up.problem.input, moe.tokens * moe.hidden, 1 / typical_sum(gate_up)},
                       {DType::int32, choices, 1, [=] { return moe.choices(); }},
                       {DType::f32, choices}};
-  operation.bind = [=](const Stage& stage, int set, Options options) {
-    return moe.bind(stage, set, std::move(options));
+  operation.bind = [=](Program& program, const Stage& stage, int set, Options options) {
+    moe.bind(program, stage, set, std::move(options));
   };
   operation.reference = [=](const Stage& stage, int64_t token) { return moe.row_of(stage, token); };
   operation.run_length = moe.hidden;

@@ -70,6 +70,17 @@ GEMMLOOM_INLINE auto scale_value(Stored<T> scale) {
 /// The same 16 bits in both halves.
 constexpr u32 twice(u32 half) { return half * 0x1'0001; }
 
+/// Its low or its high 16 bits in both halves.
+GEMMLOOM_INLINE u32 repeat_half(u32 pair, int high) {
+  const auto half = static_cast<u16>(pair >> 16 * high);
+#if GEMMLOOM_PTX
+  asm("mov.b32 %0, {%1, %1};" : "=r"(pair) : "h"(half));
+  return pair;
+#else
+  return twice(half);
+#endif
+}
+
 /// a b + c on two 16-bit floats at once, with one rounding.
 template <Type T>
 GEMMLOOM_INLINE u32 multiply_add_pair(u32 a, u32 b, u32 c) {

@@ -7,9 +7,13 @@
 
 namespace gemmloom::detail {
 
+constexpr int scale_entry_words(const Spec& spec, Side side) {
+  return spec.coding(side).zero_points || spec.coding(side).by_fours ? 2 : 1;
+}
+
 /// A block's scale and zero point, in the form in which the block GEMM applies them.
 template <Spec S, Side Of>
-using ScaleEntry = Vector<u32, S.coding(Of).zero_points ? 2 : 1>;
+using ScaleEntry = Vector<u32, scale_entry_words(S, Of)>;
 
 template <Spec S, Side Of>
 class Decoder {
@@ -21,8 +25,8 @@ class Decoder {
   static constexpr bool widens_pairs = !is_amd(S.target);
   /// The scale must be exact in 16 bits, for the value to be rounded just once.
   static constexpr bool scales_pairs =
-      widens_pairs &&
-      (coding.scale_type == wide || (coding.scale_type == Type::e8m0 && wide == Type::bf16));
+      widens_pairs && (coding.scale_type == wide || coding.scale_type == Type::e4m3 ||
+                       (coding.scale_type == Type::e8m0 && wide == Type::bf16));
 
   static constexpr bool is_f16 = wide == Type::f16;
   static constexpr u32 one = twice(is_f16 ? 0x3c00 : 0x3f80);
@@ -44,6 +48,16 @@ class Decoder {
       entry.at[1] = widens_pairs ? shift_for(zero) : bits_as<u32>(zero);
     }
     return entry;
+  }
+
+  /// Four E4M3 scales, as four of the wide type.
+  GEMMLOOM_INLINE static Entry entry_of_four(u32 scales) {
+    return {widen_fp8s<Type::e4m3>(static_cast<u16>(scales)),
+            widen_fp8s<Type::e4m3>(static_cast<u16>(scales >> 16))};
+  }
+  /// The entry of one of those. The multiply picks a half of its operand at no cost.
+  GEMMLOOM_INLINE static Entry one_of_four(const Entry& four, int which) {
+    return {repeat_half(four.at[which / 2], which % 2), 0};
   }
 
   /// The two codes that lie side by side in the low bits, as `pair` takes them.
@@ -74,6 +88,18 @@ class Decoder {
   }
 
  private:
+  template <Type T>
+  GEMMLOOM_INLINE static u32 widen_fp8s(u16 two) {
+    if constexpr (widens_in_hardware(T)) {
+      const u32 halves = widen_fp8_pair<T>(two);
+      return is_f16 ? halves
+                    : narrow_pair<wide>(widen_f16(static_cast<u16>(halves)),
+                                        widen_f16(static_cast<u16>(halves >> 16)));
+    } else {
+      return narrow_pair<wide>(code_value<T>(two), code_value<T>(two >> 8));
+    }
+  }
+
   GEMMLOOM_INLINE static u32 shift_for(float zero) {
     return narrow_pair<wide>(-zero - excess, -zero - excess);
   }
@@ -107,11 +133,7 @@ class Decoder {
           (word >> (shift - left) & twice(0xf << left)) * ((1 << 12 | 1 << 6) >> left);
       return multiply_add_pair<wide>(copies & (sign | twice(7 << 6)), rebias, sign);
     } else if constexpr (widens_in_hardware(code)) {
-      const u32 halves =
-          widen_fp8_pair<code>(static_cast<u16>((codes & 0xff) | (codes >> 8 & 0xff00)));
-      return is_f16 ? halves
-                    : narrow_pair<wide>(widen_f16(static_cast<u16>(halves)),
-                                        widen_f16(static_cast<u16>(halves >> 16)));
+      return widen_fp8s<code>(static_cast<u16>((codes & 0xff) | (codes >> 8 & 0xff00)));
     } else {
       return narrow_pair<wide>(code_value<code>(codes), code_value<code>(codes >> 16));
     }

@@ -71,7 +71,7 @@ class DecodingBlock : public GroupBlock<S> {
       auto& held = sums.held[k / chunk % 2];
       if (k >= 2 * chunk) Wgmma::wait<1>(site);
       touch_registers(held, sizeof(held), site);
-      decode(codes, held);
+      decode(codes, k, held);
       if (k + chunk < S.tile_k) codes = read(stage.a, k + chunk, site);
 
       Wgmma::pin(held);
@@ -122,14 +122,17 @@ class DecodingBlock : public GroupBlock<S> {
   }
 
   /// A fragment's registers are the upper and lower rows' first pairs, then their second pairs.
-  GEMMLOOM_INLINE static void decode(const Codes& codes, u32 (&held)[strips * steps * 4]) {
+  GEMMLOOM_INLINE static void decode(const Codes& codes, int k, u32 (&held)[strips * steps * 4]) {
     GEMMLOOM_UNROLL
     for (int i = 0; i < strips * steps * 4; ++i) {
       const RowCodes& row = codes.rows[i / 4 % strips][i % 2];
       const int pair = i / 4 / strips * 2 + i / 2 % 2;
       const u32 word = row.words.at[pair / pairs_per_word];
+      auto scale = row.scales[8 * pair / run];
+      if constexpr (S.a_coding.by_fours)
+        scale = Decode::one_of_four(scale, (k + 8 * pair) % S.scale_k * 4 / S.scale_k);
       held[i] = Decode::pair(S.lane_order ? word : Decode::spread(word),
-                             pair % pairs_per_word * bits, row.scales[8 * pair / run]);
+                             pair % pairs_per_word * bits, scale);
     }
   }
 };

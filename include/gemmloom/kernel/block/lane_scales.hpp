@@ -41,7 +41,7 @@ struct LaneScales<S, Of, true> {
   static constexpr Scaling scaling = S.coding(Of).scaling;
   static constexpr int run = S.coding(Of).scale_rows;
   static constexpr int lines = ceil_div(wave_rows(S, Of), run);
-  /// The scaled MFMA spans several slots, and takes each from other lanes.
+  /// An MFMA may span several slots, each of which other lanes hold.
   static constexpr int depth = greater(S.scale_k, Instruction::k);
 
   ScaleEntry<S, Of> entries[S.tile_k / depth][lines];  // only the lane's own lines are used
@@ -51,8 +51,11 @@ struct LaneScales<S, Of, true> {
     const u32 lane = lane_index();
     const int row = scaling == Scaling::promoted ? along(Layout::of_lane(lane))
                                                  : Instruction::of_lane(Of, lane).row;
-    const ScaleTable<S, Of> table(a_tile, wave_row + row,
-                                  scaling == Scaling::instruction ? lane / S.mma_rows : 0);
+    const u32 slot = scaling == Scaling::instruction ? lane / S.mma_rows
+                     : S.scale_k < Instruction::k
+                         ? Instruction::of_lane(Of, lane).column / S.scale_k
+                         : 0;
+    const ScaleTable<S, Of> table(a_tile, wave_row + row, slot);
     LaneScales scales;
     GEMMLOOM_UNROLL
     for (int k = 0; k < S.tile_k; k += depth) {

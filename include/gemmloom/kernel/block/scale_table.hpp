@@ -16,9 +16,6 @@ constexpr int scale_entries(const Spec& spec, Side side) {
   const Coding coding = spec.coding(side);
   return coding.stages_scales() ? spec.tile_rows(side) / coding.scale_rows * scale_slots(spec) : 0;
 }
-constexpr int scale_entry_words(const Spec& spec, Side side) {
-  return spec.coding(side).zero_points ? 2 : 1;
-}
 constexpr int scale_table_bytes(const Spec& spec, Side side) {
   return round_up(4 * scale_entries(spec, side) * scale_entry_words(spec, side), vector_bytes);
 }

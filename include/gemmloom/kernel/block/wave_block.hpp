@@ -27,7 +27,7 @@ constexpr const char* why_not_wave_block(const Spec& spec) {
     return "a K tile must be at least two instructions deep, or one MFMA fragment";
   const bool by_lanes = spec.a_coding.scaling == Scaling::instruction ||
                         spec.b_coding.scaling == Scaling::instruction;
-  if (spec.stages_scales() && !by_lanes && spec.scale_k < fragment_k(spec))
+  if (spec.promotes && spec.stages_scales() && !by_lanes && spec.scale_k < fragment_k(spec))
     return "this instruction is deeper than a block of scales";
   return nullptr;
 }

@@ -153,6 +153,7 @@ struct ExtendedParams : GemmParams {
   GroupParams groups;
   GatherParams gather;
   FoldParams fold;
+  MatrixView outer_scales[2];  // of each side's nested coding
 };
 template <Spec S>
 using ParamsOf = Choose<S.extended(), ExtendedParams, GemmParams>;

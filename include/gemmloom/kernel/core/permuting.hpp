@@ -10,10 +10,15 @@ constexpr int max_tensor_rank = 12;
 /// Which way the source's vectors run. X is the destination's fastest dimension, and Y another.
 enum class PermuteReads : u8 { elements, along_x, along_y };
 
+// clang-format off
+#define GEMMLOOM_PERMUTE_SPEC(X) \
+  X(u8, element_bytes, 2) \
+  X(bool, writes_vectors, false) \
+  X(PermuteReads, reads, PermuteReads::elements)
+// clang-format on
+
 struct PermuteSpec {
-  u8 element_bytes = 2;
-  bool writes_vectors = false;
-  PermuteReads reads = PermuteReads::elements;
+  GEMMLOOM_FIELDS(GEMMLOOM_PERMUTE_SPEC)
 
   constexpr int per_vector() const { return vector_bytes / element_bytes; }
   /// The sides of the piece that one lane moves.

@@ -6,17 +6,26 @@
 
 namespace gemmloom::detail {
 
+/// Each is a kernel in helpers/. The first writes no codes.
+enum class QuantizeStep : u8 { measure, quantize, quantize_nested };
+constexpr int nested_block = 16;
+
+// clang-format off
+#define GEMMLOOM_QUANTIZE_SPEC(X) \
+  X(QuantizeStep, step, QuantizeStep::quantize) \
+  X(Type, input, Type::bf16) \
+  X(Type, code, Type::e4m3) \
+  X(ScaleRule, rule, ScaleRule::none) \
+  X(Type, scale_type, Type::f32) \
+  X(bool, transposes, false) /* the input is contiguous down its columns */ \
+  /* Whether scales differ between a piece's rows, and between its columns. */ \
+  X(bool, scale_by_row, false) X(bool, scale_by_column, false) \
+  X(int, team_rows, 1) X(int, team_columns, 1) /* the lanes that hold a block */
+// clang-format on
+
 /// Codes lie along rows here: the host has transposed all three matrices if they do not.
 struct QuantizeSpec {
-  bool measures = false;  // it describes measure.hpp's kernel, which writes no codes
-  Type input = Type::bf16;
-  Type code = Type::e4m3;
-  ScaleRule rule = ScaleRule::none;
-  Type scale_type = Type::f32;
-  bool transposes = false;  // the input is contiguous down its columns
-  /// Whether scales differ between a piece's rows, and between its columns.
-  bool scale_by_row = false, scale_by_column = false;
-  int team_rows = 1, team_columns = 1;  // the lanes that hold a block
+  GEMMLOOM_FIELDS(GEMMLOOM_QUANTIZE_SPEC)
 
   /// What one lane converts. A square is transposed in its registers.
   constexpr Coord piece() const { return transposes ? Coord{8, 8} : Coord{1, 16}; }
@@ -37,6 +46,9 @@ struct QuantizeParams {
   Coord team_span;  // the elements from one team's first to the next's
   u32 tiles_down, tiles_across, tiles;
   bool x_vectors, code_vectors;  // each whole piece is made of aligned vectors
+  // With nested scales, where a tile is a block.
+  Global largest;  // each matrix's magnitude
+  MatrixView outer;
 };
 
 /// One side of a matrix, cut into blocks, and each block into chunks.
@@ -62,6 +74,7 @@ struct DequantizeParams {
   Coord size;
   int batch;
   bool down;  // neighbouring lanes take neighbouring rows
+  MatrixView outer;
 };
 
 }  // namespace gemmloom::detail

@@ -54,48 +54,50 @@ enum class Lookup : u8 {
   folded,    // as the patches of images
 };
 
+// clang-format off
+#define GEMMLOOM_SPEC(X) \
+  X(Target, target, Target::sm_90a) \
+  X(Type, input, Type::bf16) /* what the instruction multiplies; if those are codes, a's */ \
+  X(Type, output, Type::bf16) \
+  X(Major, a_major, Major::k) \
+  X(Major, b_major, Major::k) \
+  X(bool, swap, false) \
+  X(bool, d_column_major, false) /* the user's D */ \
+  X(bool, d_vectors, true) /* D's lines are whole, aligned vectors */ \
+  X(bool, reads_c, false) \
+  X(bool, has_bias, false) \
+  X(Activation, activation, Activation::none) \
+  X(bool, has_residual, false) \
+  X(bool, buffer_loads, false) /* AMD's, which check the edges but reach only 2 GiB */ \
+  X(PipelineKind, pipeline, PipelineKind::specialized) \
+  X(Scheduler, scheduler, Scheduler::intrawave) \
+  X(Instruction, instruction, Instruction::wgmma) \
+  X(int, mma_rows, 16) X(int, mma_k, 0) /* an AMD instruction is rows x rows x k */ \
+  X(int, tile_m, 0) X(int, tile_n, 0) X(int, tile_k, 0) \
+  X(int, waves_m, 0) X(int, waves_n, 0) /* that share one tile */ \
+  X(int, stages, 0) \
+  X(bool, alternate, false) /* two consumers take tiles in turn */ \
+  X(bool, preshuffled, false) /* b lies in the order of its fragments */ \
+  X(int, cluster_m, 1) X(int, cluster_n, 1) /* neighbouring tiles that share their loads */ \
+  X(int, cluster_k, 1) /* workgroups that share a tile */ \
+  X(Reduction, reduction, Reduction::none) \
+  X(Store, store, Store::tma) \
+  X(int, store_buffers, 1) /* for each wave */ \
+  X(Coding, a_coding, {}) X(Coding, b_coding, {}) \
+  X(int, scale_k, 0) /* each aligned run of this much of K shares its scales */ \
+  X(bool, promotes, false) /* each such run is summed apart, and then added in f32 */ \
+  X(bool, integer_sums, false) /* they are stored as they are, where `output` says f32 */ \
+  X(bool, lane_order, false) /* a's codes lie in the order in which wgmma's lanes decode them */ \
+  X(Grouping, grouping, Grouping::none) \
+  X(Lookup, lookup, Lookup::strided) \
+  X(u8, fold_axes, 0) \
+  X(bool, fold_divides, false) \
+  X(bool, listed, false) /* each workgroup has one of a list of products */ \
+  X(Fusion, fusion, {})
+// clang-format on
+
 struct Spec {
-  Target target = Target::sm_90a;
-  Type input = Type::bf16;  // what the instruction multiplies; if those are codes, a's
-  Type output = Type::bf16;
-  Major a_major = Major::k;
-  Major b_major = Major::k;
-  bool swap = false;
-  bool d_column_major = false;  // the user's D
-  bool d_vectors = true;        // D's lines are whole, aligned vectors
-  bool reads_c = false;
-  bool has_bias = false;
-  Activation activation = Activation::none;
-  bool has_residual = false;
-  bool buffer_loads = false;  // AMD's, which check the edges but reach only 2 GiB
-
-  PipelineKind pipeline = PipelineKind::specialized;
-  Scheduler scheduler = Scheduler::intrawave;
-  Instruction instruction = Instruction::wgmma;
-  int mma_rows = 16, mma_k = 0;  // an AMD instruction is rows x rows x k
-  int tile_m = 0, tile_n = 0, tile_k = 0;
-  int waves_m = 0, waves_n = 0;  // that share one tile
-  int stages = 0;
-  bool alternate = false;    // two consumers take tiles in turn
-  bool preshuffled = false;  // b lies in the order of its fragments
-
-  int cluster_m = 1, cluster_n = 1;  // neighbouring tiles that share their loads
-  int cluster_k = 1;                 // workgroups that share a tile
-  Reduction reduction = Reduction::none;
-  Store store = Store::tma;
-  int store_buffers = 1;  // for each wave
-
-  Coding a_coding{}, b_coding{};
-  int scale_k = 0;            // each aligned run of this much of K shares its scales
-  bool promotes = false;      // each such run is summed apart, and then added in f32
-  bool integer_sums = false;  // they are stored as they are, where `output` says f32
-  bool lane_order = false;    // a's codes lie in the order in which wgmma's lanes decode them
-  Grouping grouping = Grouping::none;
-  Lookup lookup = Lookup::strided;
-  u8 fold_axes = 0;
-  bool fold_divides = false;
-  bool listed = false;  // each workgroup has one of a list of products
-  Fusion fusion{};
+  GEMMLOOM_FIELDS(GEMMLOOM_SPEC)
 
   constexpr Coding coding(Side side) const { return side == Side::a ? a_coding : b_coding; }
   /// The type of the side's elements in memory.
@@ -125,8 +127,9 @@ struct Spec {
   constexpr bool all_by_tma() const { return by_tma(Side::a) && by_tma(Side::b); }
   /// Whether its kernel takes ExtendedParams.
   constexpr bool extended() const {
-    return a_coding.scaling != Scaling::none || b_coding.scaling != Scaling::none || fusion.any() ||
-           grouping != Grouping::none || lookup != Lookup::strided;
+    return a_coding.scaling != Scaling::none || b_coding.scaling != Scaling::none ||
+           a_coding.nested || b_coding.nested || fusion.any() || grouping != Grouping::none ||
+           lookup != Lookup::strided;
   }
   /// A K tile's depth in units of memory.
   constexpr int stored_k(Side side) const { return tile_k / elements_per_unit(stored(side)); }

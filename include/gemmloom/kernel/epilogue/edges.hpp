@@ -83,9 +83,10 @@ class Edge {
 template <Spec S>
 class Edges {
   template <Side Of>
-  static constexpr bool scaled = S.coding(Of).scaling == Scaling::outer;
+  static constexpr bool scaled = S.coding(Of).has_outer_scale();
   template <Side Of>
-  using Scales = Edge<S, Of, S.coding(Of).scale_type, !S.coding(Of).per_tensor>;
+  using Scales = Edge<S, Of, S.coding(Of).nested ? Type::f32 : S.coding(Of).scale_type,
+                      !S.coding(Of).per_tensor>;
 
  public:
   template <class Sums>
@@ -128,10 +129,12 @@ class Edges {
   GEMMLOOM_INLINE static void fetch_scales(Scales<Of>& edge, const ExtendedParams& params,
                                            const Work& work, const Sums& sums) {
     const ScaleParams& scales = Of == Side::a ? params.a_scales : params.b_scales;
+    const MatrixView& values =
+        S.coding(Of).nested ? params.outer_scales[Of == Side::a ? 0 : 1] : scales.values;
     edge.fetch(work, sums, [&](int row, int half) {
-      if constexpr (S.coding(Of).per_tensor) return scales.values.at(work.group, 0, 0);
+      if constexpr (S.coding(Of).per_tensor) return values.at(work.group, 0, 0);
       row = lesser(source_row<S, Of>(params, row), scales.halves.rows - 1);
-      return scales.values.at(work.group, S.gated(Of) ? scales.halves.row_of(half, row) : row, 0);
+      return values.at(work.group, S.gated(Of) ? scales.halves.row_of(half, row) : row, 0);
     });
   }
 

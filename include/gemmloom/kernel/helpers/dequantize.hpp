@@ -29,8 +29,9 @@ struct Dequantize {
       GEMMLOOM_UNROLL_4
       for (int along = first + static_cast<int>(thread_index()); along < end; along += threads) {
         const Coord at = params.down ? Coord{along, line} : Coord{line, along};
-        store(params.values.at(group, at.row, at.column),
-              narrow<To>(decode_element<From>(params.codes, params.scales, group, at)));
+        float value = decode_element<From>(params.codes, params.scales, group, at);
+        if constexpr (From.nested) value *= load<float>(params.outer.at(group, at.row, 0));
+        store(params.values.at(group, at.row, at.column), narrow<To>(value));
       }
     }
   }

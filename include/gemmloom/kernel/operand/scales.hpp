@@ -55,7 +55,7 @@ class SideScales {
   static constexpr u32 entries = scale_entries(S, Of);
   static constexpr u32 slots = scale_slots(S);
   static constexpr int passes = scale_passes(S, Of, Lanes);
-  using Bits = Unsigned<bytes_of(coding.scale_type)>;
+  using Bits = Unsigned<coding.by_fours ? 4 : bytes_of(coding.scale_type)>;
 
  public:
   struct Staged {
@@ -111,8 +111,11 @@ class SideScales {
   }
 
   GEMMLOOM_INLINE static ScaleEntry<S, Of> entry_of(u32 bits, u32 zero_point) {
-    const auto scale = bits_as<Stored<coding.scale_type>>(static_cast<Bits>(bits));
-    if constexpr (coding.scaling == Scaling::instruction) {
+    const auto scale = bits_as<Stored<coding.scale_type>>(
+        static_cast<Unsigned<bytes_of(coding.scale_type)>>(bits));
+    if constexpr (coding.by_fours) {
+      return Decoder<S, Of>::entry_of_four(bits);
+    } else if constexpr (coding.scaling == Scaling::instruction) {
       return {scale};
     } else if constexpr (coding.scaling == Scaling::decoded) {
       return Decoder<S, Of>::entry_of(scale_value<coding.scale_type>(scale),
