@@ -60,7 +60,7 @@ std::optional<OperandPlan> shuffling_copy(const Chip& chip, Problem problem) {
   if (problem.matrix_b().span() == 0) return std::nullopt;
   const ScaleGrid of_a = std::exchange(problem.a_scales, {});
   problem.b_preshuffled = true;
-  const bool grouped = chip.target == detail::Target::sm_90a;
+  const bool grouped = family_of(chip.target).asynchronous;
   const detail::Spec bare{
       .target = chip.target,
       .swap = grouped,

@@ -8,7 +8,6 @@
 namespace gemmloom {
 namespace {
 
-using detail::Instruction;
 using detail::PipelineKind;
 using detail::Reduction;
 using detail::Side;
@@ -39,8 +38,8 @@ class Enumerator {
       const bool lacks_partner =
           (cluster[0] > 1 && extent(problem, spec, Side::a) <= spec.tile_m) ||
           (cluster[1] > 1 && extent(problem, spec, Side::b) <= spec.tile_n);
-      const bool portable = spec.instruction != Instruction::wgmma && cluster != Pair{1, 1};
-      if (!request.cluster && (lacks_partner || portable)) return;
+      const bool unable = !spec.family().clusters && cluster != Pair{1, 1};
+      if (!request.cluster && (lacks_partner || unable)) return;
       Config config{.spec = spec,
                     .launches = request.launches.value_or(0),
                     .sms = request.sms.value_or(0),
@@ -144,7 +143,7 @@ class Enumerator {
     }
     if (promising && !promising(config)) return;
     spec.store = Store::tma;
-    const bool by_tma = spec.instruction == Instruction::wgmma && why_not_epilogue(spec) == nullptr;
+    const bool by_tma = spec.family().tma && why_not_epilogue(spec) == nullptr;
     if (!settle_memory(config, request.store.value_or(by_tma ? Store::tma : by_lanes()))) return;
     const Partition partition(problem, chip, config);
     if (refused(config, partition.why_not(config))) return;
@@ -191,7 +190,7 @@ void enumerate(const Problem& problem, const Chip& chip, const Request& request,
   const auto visit = [&](const Spec& tiling) {
     complete(problem, chip, request, tiling, take, reject);
   };
-  for_each_tiling(problem, chip, request, pipeline, visit, reject);
+  Tiler{problem, chip, request, visit, reject}.start(pipeline);
 }
 
 }  // namespace gemmloom

@@ -111,7 +111,7 @@ int shared_rows(const Problem& problem, const Spec& spec, Side side) {
     if (problem.gate == Gate::halves && rows != 0) rows = std::gcd(rows, problem.n / 2);
     rows = std::gcd(rows, int64_t{gate_run(spec)});
   }
-  const bool in_strips = spec.instruction == detail::Instruction::wgmma && side == Side::a;
+  const bool in_strips = spec.family().waves > 1 && side == Side::a;
   const int run = std::gcd(static_cast<int>(rows), in_strips ? 64 : spec.tile_rows(side));
   // Short runs would only make more kernels.
   return run % 8 == 0 ? run & -run : 1;
@@ -140,7 +140,8 @@ Spec with_codings(Spec spec, const Problem& problem, bool by_copy) {
   const Route route(problem, spec.target, spec.swap);
   const bool grouped = spec.pipeline == detail::PipelineKind::specialized;
   spec.input = route.input;
-  spec.instruction = grouped ? detail::Instruction::wgmma : wave_family(spec.target, spec.input);
+  spec.instruction =
+      grouped ? detail::asynchronous_instruction : wave_instruction(spec.target, spec.input);
   const bool promoted =
       route.scaling(route.a) == Scaling::promoted || route.scaling(route.b) == Scaling::promoted;
   const bool sums_poorly =
@@ -215,10 +216,10 @@ const char* why_not_preshuffled(const Problem& problem, const Spec& spec) {
     return "A's scales need another instruction than the one that B was preshuffled for";
   }
   if (spec.promotes && run_of(problem.b_scales) < fragment_k(spec) &&
-      spec.target != Target::sm_90a) {
+      !family_of(spec.target).asynchronous) {
     return "a preshuffled B is read by an instruction that is deeper than its blocks of scales";
   }
-  if (spec.target == Target::sm_90a) {
+  if (family_of(spec.target).asynchronous) {
     return spec.lane_order && spec.decodes(side)
                ? nullptr
                : "on this chip, only codes that the specialized pipeline decodes are preshuffled";

@@ -6,9 +6,6 @@
 
 namespace gemmloom {
 
-/// Whether clang may spill a kernel whose tiles fit, or take seconds to compile it.
-bool strains_amd_compiler(const detail::Spec& spec);
-
 double predict_us(const Problem& problem, const Chip& chip, const Config& config,
                   const Partition& partition, const CostConstants& constants = {});
 

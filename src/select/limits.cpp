@@ -35,8 +35,8 @@ void keep_k_whole(Request& request, std::string_view why) {
 }
 
 /// It must not depend on M, nor on A's layout, which one row leaves open.
-bool suits_wgmma(const Problem& problem, const Chip& chip) {
-  if (chip.target != detail::Target::sm_90a) return false;
+bool suits_specialized(const Problem& problem, const Chip& chip) {
+  if (!family_of(chip.target).asynchronous) return false;
   return bytes_of(multiplied_type(problem, chip.target)) <= 2 ||
          (problem.precision == Precision::tf32 &&
           !kernel_operand(problem, false, detail::Side::b).column_major());
@@ -45,7 +45,8 @@ bool suits_wgmma(const Problem& problem, const Chip& chip) {
 /// wgmma and mma.sync round differently. With no pipeline fixed, `enumerate` leaves wgmma out.
 void fix_family(Request& request, const Problem& problem, const Chip& chip) {
   const bool other_asked = request.pipeline || (request.mma && (*request.mma)[0] != 64);
-  if (!other_asked && suits_wgmma(problem, chip)) request.pipeline = PipelineKind::specialized;
+  if (!other_asked && suits_specialized(problem, chip))
+    request.pipeline = PipelineKind::specialized;
 }
 
 }  // namespace

@@ -6,6 +6,7 @@
 #include <limits>
 #include <tuple>
 
+#include "jit/compile.hpp"
 #include "select/candidates.hpp"
 #include "select/cost.hpp"
 #include "select/weight.hpp"
@@ -60,16 +61,18 @@ int helper_kernels(const Problem& problem, const std::vector<Config>& configs) {
          (quantizes ? 2 : 0);
 }
 
-/// Picks, from the kernels that win at some M, those that together lose the least.
+/// Picks, from the kernels that win at some M, those that together lose the least. A weight's first
+/// call waits for it, so it works on all cores.
 class Planner {
  public:
-  Planner(const Weight& weight, const Chip& chip, const Limits& limits)
-      : chip_(chip), limits_(limits) {
+  Planner(const Weight& weight, const Chip& chip, const Limits& limits) {
+    for (const int64_t m : sample_rows()) samples_.push_back({weight.at(m)});
+    jit::parallel_for(samples_.size(), [&](std::size_t i) {
+      samples_[i].winner = search_specialized(samples_[i].problem, chip, limits);
+    });
     std::vector<Config> winners;
-    for (const int64_t m : sample_rows()) {
-      samples_.push_back({weight.at(m)});
-      if (const auto best = search_specialized(samples_.back().problem, chip, limits))
-        winners.push_back(*best);
+    for (const Sample& sample : samples_) {
+      if (sample.winner) winners.push_back(*sample.winner);
     }
     if (winners.empty()) return;
     room_ = most_kernels - helper_kernels(samples_.back().problem, winners);
@@ -83,10 +86,7 @@ class Planner {
       winner.spec.reduction = Reduction::workspace;
       nominate(kernel_of(winner));
     }
-    for (Nominee& nominee : nominees_) {
-      for (std::size_t i = 0; i < samples_.size(); ++i)
-        nominee.regrets.push_back(regret(samples_[i], nominee.times[i]));
-    }
+    jit::parallel_for(samples_.size(), [&](std::size_t i) { judge(i, chip, limits); });
   }
 
   /// Greedily, and then each is given up in turn for the best replacement.
@@ -105,33 +105,38 @@ class Planner {
  private:
   struct Sample {
     Problem problem;
-    double best_us = std::numeric_limits<double>::infinity();
+    std::optional<Config> winner{};
   };
   struct Nominee {
     Request kernel;
-    std::vector<double> times, regrets;  // at each sample
+    std::vector<double> regrets;  // at each sample
   };
   static constexpr double unserved = 1e6;
 
   /// One large loss counts for more than several small ones. Servers pad to powers of two.
-  static double regret(const Sample& sample, double us) {
+  static double regret(int64_t m, double us, double best_us) {
     if (std::isinf(us)) return unserved;
-    const double loss = std::log(us / sample.best_us);
-    const bool padded_to = std::has_single_bit(static_cast<std::uint64_t>(sample.problem.m));
-    return (loss + 5 * loss * loss) * (padded_to ? 4 : 1);
+    const double loss = std::log(us / best_us);
+    return (loss + 5 * loss * loss) * (std::has_single_bit(static_cast<std::uint64_t>(m)) ? 4 : 1);
   }
 
   void nominate(const Request& kernel) {
-    if (std::ranges::count(nominees_, kernel, &Nominee::kernel) > 0) return;
-    Nominee nominee{kernel};
-    for (Sample& sample : samples_) {
-      double least = std::numeric_limits<double>::infinity();
-      for_each_launch(sample.problem, chip_, limits_, kernel,
+    if (std::ranges::count(nominees_, kernel, &Nominee::kernel) == 0)
+      nominees_.push_back({kernel, std::vector<double>(samples_.size())});
+  }
+
+  /// Gives every nominee its regret at one sample.
+  void judge(std::size_t sample, const Chip& chip, const Limits& limits) {
+    const Problem& problem = samples_[sample].problem;
+    std::vector<double> times;
+    for (const Nominee& nominee : nominees_) {
+      double& least = times.emplace_back(std::numeric_limits<double>::infinity());
+      for_each_launch(problem, chip, limits, nominee.kernel,
                       [&](const Config& /*config*/, double us) { least = std::min(least, us); });
-      nominee.times.push_back(least);
-      sample.best_us = std::min(sample.best_us, least);
     }
-    nominees_.push_back(std::move(nominee));
+    const double best_us = std::ranges::min(times);
+    for (std::size_t i = 0; i < times.size(); ++i)
+      nominees_[i].regrets[sample] = regret(problem.m, times[i], best_us);
   }
 
   /// Null if none would gain anything.
@@ -154,8 +159,6 @@ class Planner {
     return best;
   }
 
-  const Chip& chip_;
-  const Limits& limits_;
   std::vector<Sample> samples_;
   std::vector<Nominee> nominees_;
   int room_ = 0;
@@ -165,7 +168,7 @@ class Planner {
 
 std::vector<Candidate> menu_candidates(const Problem& problem, const Chip& chip,
                                        const Limits& limits) {
-  if (chip.target != detail::Target::sm_90a) return {};
+  if (!family_of(chip.target).asynchronous) return {};
   // Which tiles keep a row's bits depends on the exact K.
   const std::optional<Weight> weight = Weight::of(problem, limits.batch_invariant);
   if (!weight) return {};

@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "gemmloom/kernel/partitioner/workspace_sum.hpp"
+#include "select/family/family.hpp"
 #include "select/pipelines.hpp"
 
 namespace gemmloom {
@@ -50,24 +51,10 @@ bool suits_buffer_loads(const Problem& problem, const Spec& spec) {
          });
 }
 
-int workgroups_per_sm(const Spec& spec, const Chip& chip) {
-  if (spec.instruction == detail::Instruction::wgmma) return 1;
-  const detail::Needs needs = needs_of(spec);
-  // Left to itself, a compiler takes about half as many registers again as the tiles need.
-  const int registers =
-      std::min(detail::tile_registers(spec, needs) * 3 / 2 + 32, most_registers(spec.target));
-  const int reserved_shared = is_amd(spec.target) ? 0 : 1024;
-  return std::max(
-      1,
-      std::min(register_file(spec.target) / (registers * detail::thread_count(spec, needs)),
-               (chip.shared_bytes + reserved_shared) / (shared_bytes_of(spec) + reserved_shared)));
-}
-
 namespace {
 
 bool suits_several_launches(const Spec& spec) {
-  return spec.instruction == detail::Instruction::wgmma && !spec.listed &&
-         spec.grouping == detail::Grouping::none;
+  return spec.family().fills_sm && !spec.listed && spec.grouping == detail::Grouping::none;
 }
 
 int64_t all_rows(const Problem& problem) {
@@ -129,7 +116,7 @@ Partition::Partition(const Problem& problem, const Chip& chip, const Config& con
   if (problem.grouping == Grouping::depth) most_k_tiles = ceil_div(problem.k, int64_t{spec.tile_k});
   const int size = spec.cluster_size();
   dies = chip.dies;
-  slots = int64_t{chip.resident_clusters.at(size)} * workgroups_per_sm(spec, chip);
+  slots = int64_t{chip.resident_clusters.at(size)} * rules_of(spec).workgroups_per_sm(spec, chip);
   if (config.sms > 0) slots = std::min(slots, int64_t{config.sms / size});
   if (slots == 0 || tiles == 0) return;
   last_wave = (tiles - 1) % slots + 1;
@@ -153,8 +140,8 @@ Partition::Partition(const Problem& problem, const Chip& chip, const Config& con
   whole_tiles = tiles - dealt_tiles;
 
   // Where occupancy is only an estimate, the hardware balances tiles better than a fixed round.
-  const bool one_tile_each = spec.reduction == Reduction::cluster ||
-                             (spec.instruction != detail::Instruction::wgmma && config.sms == 0);
+  const bool one_tile_each =
+      spec.reduction == Reduction::cluster || (!spec.family().fills_sm && config.sms == 0);
   clusters = std::max(whole_tiles, workers);
   if (!one_tile_each) clusters = std::min(clusters, slots);
 }
@@ -206,7 +193,7 @@ int best_band(const Spec& spec, const Partition& partition) {
     return static_cast<int>(std::bit_floor(std::max(2048U / height, 1U)));
   }
   // One wave reads the same however it is walked, and measured best as one band.
-  if (spec.instruction == detail::Instruction::wgmma && partition.tiles <= partition.slots)
+  if (spec.family().fills_sm && partition.tiles <= partition.slots)
     return static_cast<int>(std::max<int64_t>(partition.tiles_m, 1));
   const double aspect =
       static_cast<double>(spec.tile_n * spec.cluster_n) / (spec.tile_m * spec.cluster_m);

@@ -63,7 +63,4 @@ int best_band(const detail::Spec& spec, const Partition& partition);
 /// because SMs drift apart until L2 no longer keeps what they share. A new one lines them up.
 std::int64_t tiles_per_launch(const Config& config, const Partition& partition);
 
-/// How many workgroups of a kernel share an SM.
-int workgroups_per_sm(const detail::Spec& spec, const Chip& chip);
-
 }  // namespace gemmloom

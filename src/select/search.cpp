@@ -13,7 +13,7 @@ using detail::Spec;
 
 std::optional<Config> search_specialized(const Problem& problem, const Chip& chip,
                                          const Limits& limits) {
-  if (chip.target != detail::Target::sm_90a || problem.empty()) return std::nullopt;
+  if (!family_of(chip.target).asynchronous || problem.empty()) return std::nullopt;
   const Request request = within(limits, {}, problem, chip);
 
   std::array<std::optional<OperandCost>, 2> operands_by_swap;
@@ -32,8 +32,7 @@ std::optional<Config> search_specialized(const Problem& problem, const Chip& chi
     hopes.emplace_back(floors_of(tiling).tiling_us(), tilings.size());
     tilings.push_back(tiling);
   };
-  for_each_tiling(problem, chip, request, detail::PipelineKind::specialized, note,
-                  ignore_rejection);
+  Tiler{problem, chip, request, note, ignore_rejection}.start(detail::PipelineKind::specialized);
   std::ranges::sort(hopes);
 
   std::optional<Config> best;

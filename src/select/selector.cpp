@@ -7,6 +7,7 @@
 
 #include "select/candidates.hpp"
 #include "select/cost.hpp"
+#include "select/family/family.hpp"
 #include "select/menu.hpp"
 #include "select/pipelines.hpp"
 
@@ -58,8 +59,8 @@ class Selector {
     bool has_specialized = false;
     const auto take = [&](const Config& config, const Partition& partition) {
       const detail::Spec& spec = config.spec;
-      const bool unwanted = spec.instruction == detail::Instruction::mfma &&
-                            (spec.mma_rows != wanted_rows || strains_amd_compiler(spec));
+      const bool unwanted =
+          spec.family().two_shapes && (spec.mma_rows != wanted_rows || strains_amd_compiler(spec));
       candidates.push_back({config, predict_us(problem, chip, config, partition),
                             has_specialized ? Standing::other_pipeline
                             : unwanted      ? Standing::other_instruction

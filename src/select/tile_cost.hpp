@@ -10,9 +10,9 @@
 namespace gemmloom {
 
 inline double real(std::int64_t count) { return static_cast<double>(count); }
-inline bool by_wgmma(const detail::Spec& spec) {
-  return spec.instruction == detail::Instruction::wgmma;
-}
+
+/// To decode and promote one K tile, by a count of instructions. `readers` decode each side.
+double lane_clocks(const detail::Spec& spec, std::array<int, 2> readers, int promoted_runs);
 
 /// The same for all the tilings of one pipeline and swap.
 struct OperandCost {
@@ -37,7 +37,7 @@ struct TileCost {
   double shared = 0;  // reading and writing shared memory
   double lanes = 0;   // decoding and promoting
   double load = 0;    // from L2
-  // On wgmma only.
+  // For an asynchronous family only.
   double narrow = 0;  // added to `shared` by promoted pieces
   double issue = 0;   // what all warpgroups together spend beside their multiplies
   double group = 0;   // for a warpgroup that has the tensor cores whenever it wants them

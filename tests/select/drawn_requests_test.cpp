@@ -35,8 +35,9 @@ class Dice {
         fields["a_block"] = any(blocks), fields["b_block"] = any(blocks);
     } else {
       fields["dtype"] = any({"bf16", "bf16", "f16", "f32", "f64"});
-      maybe(2, "b_dtype", {"int4", "int8", "fp8_e5m2"});
-      if (fields.contains("b_dtype")) fields["b_block"] = any(blocks);
+      maybe(2, "b_dtype", {"int4", "int8", "fp8_e5m2", "nvfp4"});
+      if (fields.contains("b_dtype") && fields["b_dtype"] != "nvfp4")
+        fields["b_block"] = any(blocks);
     }
     maybe(4, "layout", {"rr", "cr", "cc", "rcc"});
     maybe(4, "precision", {"tf32", "fast_sums"});

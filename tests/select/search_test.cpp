@@ -58,8 +58,7 @@ void expect_floors_hold(const Problem& problem, const Chip& chip, const Limits& 
     };
     complete(problem, chip, request, tiling, take, ignore_rejection);
   };
-  for_each_tiling(problem, chip, request, detail::PipelineKind::specialized, visit,
-                  ignore_rejection);
+  Tiler{problem, chip, request, visit, ignore_rejection}.start(detail::PipelineKind::specialized);
   EXPECT_GT(tiling_share, 0);
   EXPECT_LE(tiling_share, 1);
   EXPECT_LE(split_share, 1);

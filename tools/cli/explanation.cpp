@@ -6,7 +6,7 @@
 #include <nlohmann/json.hpp>
 
 #include "measure/table.hpp"
-#include "select/cost.hpp"
+#include "select/family/family.hpp"
 #include "select/request.hpp"
 
 namespace gemmloom::tools {
@@ -51,7 +51,7 @@ std::string Explanation::instruction() const {
 }
 
 std::string Explanation::why_instruction() const {
-  if (choice().config.spec.instruction != detail::Instruction::mfma) return {};
+  if (!choice().config.spec.family().two_shapes) return {};
   if (choice().standing == Standing::tuned) return ", as tuned";
   if (choice().standing == Standing::other_instruction)
     return ", since no kernel on the one that this size calls for is allowed and safe from spills";

@@ -14,14 +14,13 @@ namespace gemmloom::detail {
 /// All that a pipeline sees of the rest of the kernel.
 template <Spec S, Needs N>
 class Parts {
-  static constexpr bool by_wgmma = S.instruction == Instruction::wgmma;
   static constexpr SharedPlan plan{S, N};
   template <Side Of>
   using Cursor = Choose<S.by_tma(Of), TensorCursor<S, Of>, LaneCursor<S, Of>>;
 
  public:
   static constexpr Spec spec = S;
-  using Block = Choose<by_wgmma, GroupBlockOf<S>, WaveBlock<S, N>>;
+  using Block = Choose<S.family().asynchronous, GroupBlockOf<S>, WaveBlock<S, N>>;
   using Fragments = typename Block::Fragments;
   static_assert(WorkSource<Partitioner<S>> && BlockGemm<Block> &&
                 SumSink<Epilogue<S>, typename Block::Sums, Edges<S>>);
@@ -38,7 +37,7 @@ class Parts {
 
   /// A cursor over the work's K tiles, for this lane's team.
   GEMMLOOM_INLINE auto seek(const Work& work) const {
-    if constexpr (by_wgmma) {
+    if constexpr (S.family().asynchronous) {
       return CursorPair<Cursor<Side::a>, Cursor<Side::b>>{seek_side<Side::a>(work),
                                                           seek_side<Side::b>(work)};
     } else if constexpr (N.direct_b) {
@@ -171,7 +170,7 @@ struct Gemm {
   // The selector has asked all this of a built-in pipeline, but cannot ask a user's.
   static_assert(P::why_not(S) == nullptr, "the pipeline's why_not refuses this configuration");
   static_assert(
-      S.instruction == Instruction::wgmma || why_not_registers(S, needs) == nullptr,
+      S.family().asynchronous || why_not_registers(S, needs) == nullptr,
       "the pipeline's tiles do not fit in registers: ask for a smaller tile or more waves");
   static_assert(why_not<P>(S) == nullptr, "the other parts cannot give the pipeline what it needs");
 
@@ -181,7 +180,7 @@ struct Gemm {
 
   GEMMLOOM_INLINE static void run(const Params& params) {
     Parts<S, needs> parts(params);
-    if constexpr (S.instruction == Instruction::wgmma) {
+    if constexpr (S.family().tma) {
       if (thread_index() == threads - needs.other_threads) parts.prefetch();  // TMA's lane
     }
     if constexpr (needs.mbarriers > 0) {

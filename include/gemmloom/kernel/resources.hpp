@@ -70,9 +70,8 @@ constexpr const char* why_not_registers(const Spec& spec, const Needs& needs) {
 
 constexpr const char* why_not_gate(const Spec& spec) {
   if (!spec.fusion.gated) return nullptr;
-  const int step = spec.instruction != Instruction::wgmma ? spec.mma_rows
-                   : spec.swap                            ? Wgmma::m
-                                                          : 8;
+  const bool columns_of_8 = spec.family().asynchronous && !spec.swap;
+  const int step = columns_of_8 ? 8 : spec.mma_rows * spec.family().waves;
   return gate_run(spec) % step == 0 && gate_run(spec) > 0
              ? nullptr
              : "a gate needs each wave to hold whole fragments of both halves of B";
@@ -81,7 +80,7 @@ constexpr const char* why_not_gate(const Spec& spec) {
 /// Null if the kernel can be built, shared memory aside: that limit is the chip's.
 template <class Pipeline>
 constexpr const char* why_not(const Spec& spec) {
-  const bool grouped = spec.instruction == Instruction::wgmma;
+  const bool grouped = spec.family().asynchronous;
   if (grouped != (spec.pipeline == PipelineKind::specialized)) {
     return "the specialized pipeline, and no other, runs on wgmma";
   }

@@ -19,22 +19,12 @@ using WaveInstruction = Choose<
            Choose<uses_scaled_mfma(S), ScaledMfma<S.input, B, S.mma_rows, S.stores_transposed()>,
                   AmdMatrix<S.target, S.input, S.mma_rows, S.mma_k, S.stores_transposed(), B>>>>;
 
-/// The family that multiplies a type on a target, wgmma aside.
-constexpr Instruction wave_family(Target target, Type input) {
-  if (is_cdna(target)) return Instruction::mfma;
-  if (!is_amd(target)) return input == Type::f32 ? Instruction::fma : Instruction::mma;
-  if (bytes_of(input) > 2) return Instruction::fma;
-  return target == Target::gfx1030 ? Instruction::dpp : Instruction::wmma;
-}
-
-constexpr bool is_amd(Instruction family) { return family >= Instruction::mfma; }
-
 constexpr bool has_amd_matrix_unit(const Spec& spec) {
   return spec.instruction == Instruction::mfma || spec.instruction == Instruction::wmma;
 }
 
 constexpr bool has_instruction(const Spec& spec) {
-  if (spec.instruction != wave_family(spec.target, spec.input)) return false;
+  if (spec.instruction != wave_instruction(spec.target, spec.input)) return false;
   if (!is_amd(spec.instruction)) return spec.mma_rows == 16;
   const Depths depths = amd_depths(spec.target, spec.input, spec.mma_rows);
   return spec.mma_k > 0 && (spec.mma_k == depths.least || spec.mma_k == depths.most);

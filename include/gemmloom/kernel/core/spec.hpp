@@ -5,18 +5,14 @@
 #pragma once
 
 #include "gemmloom/kernel/core/coding.hpp"
+#include "gemmloom/kernel/core/family.hpp"
 #include "gemmloom/kernel/core/fusion.hpp"
-#include "gemmloom/kernel/core/target.hpp"
 
 namespace gemmloom::detail {
 
 /// Which dimension of an operand is contiguous in memory.
 enum class Major : u8 { k, mn };
 enum class Side : u8 { a, b };
-
-/// The family of the matrix instruction: NVIDIA's wgmma and mma.sync, plain fused multiply-adds, or
-/// AMD's MFMA, WMMA, and dot products on values that lanes share by DPP.
-enum class Instruction : u8 { wgmma, mma, fma, mfma, wmma, dpp };
 
 enum class PipelineKind : u8 {
   specialized,
@@ -99,6 +95,7 @@ enum class Lookup : u8 {
 struct Spec {
   GEMMLOOM_FIELDS(GEMMLOOM_SPEC)
 
+  constexpr Family family() const { return family_of(instruction); }
   constexpr Coding coding(Side side) const { return side == Side::a ? a_coding : b_coding; }
   /// The type of the side's elements in memory.
   constexpr Type stored(Side side) const { return coding(side).coded ? coding(side).type : input; }
@@ -121,8 +118,8 @@ struct Spec {
   }
   /// Whether TMA loads this side. It needs a tensor map, and stops only at that tensor's edges.
   constexpr bool by_tma(Side side) const {
-    return instruction == Instruction::wgmma && lookup_of(side) == Lookup::strided &&
-           grouping != Grouping::depth && !listed;
+    return family().tma && lookup_of(side) == Lookup::strided && grouping != Grouping::depth &&
+           !listed;
   }
   constexpr bool all_by_tma() const { return by_tma(Side::a) && by_tma(Side::b); }
   /// Whether its kernel takes ExtendedParams.

@@ -78,8 +78,7 @@ constexpr TileLayout operand_tile(const Spec& spec, Side side) {
 /// A gated side's tile has runs of this many gate rows, each followed by their up rows. A run is
 /// half of what one wave multiplies (on wgmma, four waves), so a lane holds both sums of an output.
 constexpr int gate_run(const Spec& spec) {
-  const int groups_m =
-      spec.instruction == Instruction::wgmma ? ceil_div(spec.waves_m, 4) : spec.waves_m;
+  const int groups_m = ceil_div(spec.waves_m, spec.family().waves);
   return (spec.swap ? spec.tile_m / groups_m : spec.tile_n / spec.waves_n) / 2;
 }
 

@@ -48,7 +48,7 @@ constexpr bool defers_stores(const Spec& spec) {
 
 constexpr const char* why_not_epilogue(const Spec& spec) {
   if (spec.store != Store::tma) return nullptr;
-  if (spec.target != Target::sm_90a) return "a TMA store needs an sm_90 chip";
+  if (!family_of(spec.target).tma) return "a TMA store needs an sm_90 chip";
   if (spec.listed) return "a list has no tensor maps for a TMA store";
   if (!spec.d_vectors) return "a TMA store needs D's lines to be whole, aligned 16-byte vectors";
   if (stores_half_vectors(spec)) return "a TMA store needs tiles that are whole vectors wide";

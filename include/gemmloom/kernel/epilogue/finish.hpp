@@ -55,8 +55,8 @@ struct Finish {
   /// What comes before the bias. A gate's halves each have their own.
   template <class Layout, int Count>
   GEMMLOOM_INLINE void begin(Value (&sums)[Count], int group, Coord first) const {
-    // While wgmma's sums are stored, the tensor cores idle.
-    if (!S.integer_sums && (S.instruction != Instruction::wgmma || output.alpha != 1)) {
+    // While these sums are stored, the tensor cores idle.
+    if (!S.integer_sums && (!S.family().fills_sm || output.alpha != 1)) {
       GEMMLOOM_UNROLL
       for (int i = 0; i < Count; ++i) sums[i] *= pick(output.alpha, output.alpha_f64);
     }

@@ -12,13 +12,13 @@ constexpr int group_threads = 128;
 
 /// How many lanes load a side that TMA does not.
 constexpr int cursor_lanes(const Spec& spec) {
-  return spec.instruction == Instruction::wgmma ? group_threads : spec.tile_threads();
+  return spec.family().asynchronous ? group_threads : spec.tile_threads();
 }
 
 constexpr const char* why_not_lane_cursor(const Spec& spec, Side side) {
   if (!is_power_of_two(operand_tile(spec, side).line_bytes))
     return "where lanes load a tile, its lines must be a power of two long";
-  if (spec.instruction == Instruction::wgmma && spec.input == Type::tf32)
+  if (spec.family().asynchronous && spec.input == Type::tf32)
     return "for wgmma only TMA rounds to tf32, and it cannot load this product";
   if (operand_tile(spec, side).line_bytes > cursor_lanes(spec) * vector_bytes) {
     return "a line of the tile is longer than its waves can load at once";

@@ -1,0 +1,52 @@
+// What the cost model knows of one configuration of one product.
+#pragma once
+
+#include <cmath>
+
+#include "gemmloom/kernel/epilogue/epilogue.hpp"
+#include "select/partition.hpp"
+#include "select/tile_cost.hpp"
+
+namespace gemmloom {
+
+/// The slowest of some limits, and a little more where they are close: the 8-norm.
+inline double slowest(std::initializer_list<double> limits) {
+  double sum = 0;
+  for (double limit : limits) {
+    limit *= limit;
+    limit *= limit;
+    sum += limit * limit;
+  }
+  return std::sqrt(std::sqrt(std::sqrt(sum)));
+}
+
+struct Estimate {
+  using Side = detail::Side;
+
+  const Problem& problem;
+  const Chip& chip;
+  const Config& config;
+  const detail::Spec& spec;
+  const Partition& cut;
+  const TileCost& tile;
+  const CostConstants& c;
+
+  [[nodiscard]] double tile_bytes(Side side) const { return tile.bytes[static_cast<int>(side)]; }
+  /// The share of the tiles' rows that lie inside the matrix.
+  [[nodiscard]] double filled(Side side) const {
+    return side == Side::a ? real(cut.rows) / real(cut.tiles_m * spec.cluster_m * spec.tile_m)
+                           : real(cut.columns) / real(cut.tiles_n * spec.cluster_n * spec.tile_n);
+  }
+  /// How many clusters read each line of an operand.
+  [[nodiscard]] double readers(Side side) const { return cut.readers(spec, side); }
+  /// Whether deferred stores pay. They do not where the loads wait for memory anyway.
+  [[nodiscard]] bool spreads_stores() const {
+    return defers_stores(spec) && cut.tiles > cut.slots &&
+           std::min(readers(Side::a), readers(Side::b)) >= 4;
+  }
+  [[nodiscard]] double idle_share() const {
+    return std::max(1 - real(cut.clusters * spec.cluster_size()) / chip.sms, 0.0);
+  }
+};
+
+}  // namespace gemmloom
