@@ -1,12 +1,14 @@
 #include <gmock/gmock.h>
 
 #include <array>
+#include <fstream>
 #include <memory>
 #include <thread>
 
 #include "gemmloom/gemmloom.h"
 #include "gemmloom/gemmloom.hpp"
 #include "support/environment.hpp"
+#include "support/files.hpp"
 
 namespace gemmloom::tests {
 namespace {
@@ -170,6 +172,56 @@ TEST_F(CInterface, QuantisesAndDequantises) {
   ASSERT_EQ(gemmloom_dequantize(&codes, &read, &d, &options), GEMMLOOM_OK) << gemmloom_last_error();
   EXPECT_THAT(d_data, ElementsAre(1, 2, 3, 4, -1, -1, -1, -1));
   EXPECT_REFUSED(gemmloom_quantize(&a, nullptr, &written, &options), "codes is a null");
+}
+
+TEST_F(CInterface, MakesAndMultipliesANamedFormat) {
+  gemmloom_format format{};
+  EXPECT_REFUSED(gemmloom_format_named("fp7", &format), "mxfp4, nvfp4");
+  ASSERT_EQ(gemmloom_format_named("nvfp4", &format), GEMMLOOM_OK);
+  EXPECT_EQ(format.has_outer_scale, 1);
+  b_data = {2688, 448, -336, 672};  // as N x K
+  alignas(16) std::array<std::uint8_t, 2> code_data{}, scale_data{};
+  float factor = 0;
+  gemmloom_view codes{sizeof codes, code_data.data(), format.codes, 2, 2, 2, 1};
+  gemmloom_view grid{sizeof grid, scale_data.data(), format.scale_type, 2, 1, 1, 1};
+  const gemmloom_view outer{sizeof outer, &factor, GEMMLOOM_F32, 1, 1, 1, 1};
+  const gemmloom_output_scales made{sizeof made, &grid, 1, format.block, format.rule, &outer};
+  ASSERT_EQ(gemmloom_quantize(&b, &codes, &made, &options), GEMMLOOM_OK) << gemmloom_last_error();
+  EXPECT_EQ(factor, 1);
+
+  factor = 0.5;
+  b = {sizeof b, code_data.data(), format.codes, 2, 2, 1, 2};
+  grid = {sizeof grid, scale_data.data(), format.scale_type, 1, 2, 1, 1};
+  const gemmloom_scales scales{.size = sizeof scales,
+                               .values = &grid,
+                               .block_rows = format.block,
+                               .block_columns = 1,
+                               .outer = &outer};
+  options.b_scales = &scales;
+  ASSERT_EQ(multiply(), GEMMLOOM_OK) << gemmloom_last_error();
+  EXPECT_THAT(d_data, ElementsAre(1792, 504, 4928, 840, -1, -1, -1, -1));
+}
+
+TEST_F(CInterface, QuantisesTheInputFirst) {
+  alignas(16) const std::array<std::int8_t, 4> codes{1, 0, 0, 1};
+  a_data = {127, 2.25, -254, 6.5};
+  b = {sizeof b, codes.data(), GEMMLOOM_INT8, 2, 2, 1, 2};
+  options.input_format = "int8";
+  ASSERT_EQ(multiply(), GEMMLOOM_OK) << gemmloom_last_error();
+  EXPECT_THAT(d_data, ElementsAre(127, 2, -254, 6, -1, -1, -1, -1));
+  options.input_format = "fp7";
+  EXPECT_REFUSED(multiply(), "fp7");
+}
+
+TEST_F(CInterface, PrecompilesARecording) {
+  const TemporaryFolder folder;
+  const ScopedVariable cache("GEMMLOOM_CACHE_DIR", folder.path() / "cache");
+  EXPECT_NE(gemmloom_precompile((folder.path() / "absent.csv").c_str(), 0), GEMMLOOM_OK);
+  EXPECT_THAT(gemmloom_last_error(), HasSubstr("absent.csv"));
+  const std::string recording = folder.path() / "recording.csv";
+  std::ofstream(recording) << "m,n,k\n2,8,8\n";
+  ASSERT_EQ(gemmloom_precompile(recording.c_str(), 3), GEMMLOOM_OK) << gemmloom_last_error();
+  EXPECT_FALSE(std::filesystem::is_empty(folder.path() / "cache"));
 }
 
 TEST_F(CInterface, PreshufflesAWeight) {

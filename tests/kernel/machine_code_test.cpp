@@ -95,8 +95,8 @@ TEST_F(MachineCode, FusedEpiloguesAreClean) {
 TEST_F(WideMachineCode, TheQuantizedSheetsKernelsAreClean) {
   for (const tools::SheetRow& row :
        tools::read_sheet(GEMMLOOM_SOURCE_DIR "/bench/quantized.csv").rows) {
-    for (const Fields& format :
-         {block_fp8, row_fp8, row_int8, with(int4_weights, preshuffled), mxfp4_weights}) {
+    for (const Fields& format : {block_fp8, row_fp8, row_int8, with(int4_weights, preshuffled),
+                                 mxfp4_weights, with(nvfp4_weights, preshuffled)}) {
       add_choice(h100, with(row.fields, format));
     }
   }

@@ -105,6 +105,7 @@ def load(state, **options):
 
 GROUPED = {"strategy": "group", "group_size": GROUP}
 MX = {"type": "float", "scale_dtype": torch.uint8, **GROUPED}
+NVFP4 = {"type": "float", "num_bits": 4, "strategy": "tensor_group", "group_size": 16}
 
 
 @pytest.mark.parametrize(
@@ -123,6 +124,7 @@ MX = {"type": "float", "scale_dtype": torch.uint8, **GROUPED}
         ),
         ("mxfp4-pack-quantized", (20, 4), {"num_bits": 4, **MX}),
         ("mxfp8-quantized", (20, 4), MX),
+        ("nvfp4-pack-quantized", (20, 8), NVFP4),
     ],
     ids=str,
 )
@@ -140,6 +142,8 @@ def test_compressed_tensors_as_that_package_packs_and_decodes_them(format, grid,
     }
     if not recipe.get("symmetric", True):
         state["weight_zero_point"] = torch.randint(-8, 8, grid, dtype=torch.int8)
+    if recipe is NVFP4:
+        state["weight_global_scale"] = torch.tensor([0.25])
     stored = compressor.compress(state, scheme)
     values = compressor.decompress(stored, scheme)["weight"]
     check(load(stored, block=recipe.get("block_structure")), values)

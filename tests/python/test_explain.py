@@ -24,6 +24,17 @@ def test_takes_switches_and_other_operations():
     assert (why["m"], why["n"], why["k"]) == (64, 32, 576)
 
 
+def test_lists_every_launch_and_so_each_copy():
+    def kernels(*sizes, **fields):
+        launches = gemmloom.explain(*sizes, chip="h100", **fields)["launches"]
+        return [launch["kernel"].split("_")[1] for launch in launches]
+
+    assert kernels(4096, 4096, 4096) == ["gemm"]
+    assert kernels(4096, 4096, 4096, lda=4097) == ["pack", "gemm"]
+    layer = kernels(tokens=8, hidden=256, width=128, experts=4, top_k=2)
+    assert layer == ["route", "gemm", "gemm", "combine"]
+
+
 def test_names_bad_input():
     with pytest.raises(ValueError, match="unknown chip 'h1000'"):
         gemmloom.explain(1, 1, 1, chip="h1000")

@@ -88,3 +88,31 @@ def test_the_module_passes_on_the_commands_status():
     refused = python("-m", "gemmloom", "run", "--fast")
     assert refused.returncode == 2
     assert "--fast" in refused.stderr
+
+
+EVERY_OPERATION = """
+import gemmloom as g, numpy as n
+ones = lambda *shape: n.ones(shape, n.float16)
+x, ends = ones(3, 128), n.array([1, 3], n.int32)
+weight = g.quantize(ones(16, 128), "fp8_e4m3", block=(1, 128))
+g.linear(x, weight, input_format="fp8_e4m3", out_dtype="float16")
+weight.dequantize()
+g.linear(x, g.preshuffle(g.quantize(ones(16, 128), "nvfp4"), input_dtype="float16"))
+g.grouped_linear(x, ones(2, 8, 128), offsets=ends)
+g.moe(x, ones(2, 16, 128), ones(2, 128, 8), n.zeros((3, 2), n.int32), ones(3, 2))
+g.matmul_list([(x, x.T), (x[:2], x.T)])
+g.einsum("abc,dcb->da", ones(2, 3, 8), ones(4, 8, 3))
+g.conv(ones(1, 8, 4, 4), ones(8, 8, 3, 3), padding=1)
+"""
+
+
+@pytest.mark.wide
+def test_a_recording_names_every_kernel_of_every_operation(tmp_path):
+    record, cache = tmp_path / "record.csv", tmp_path / "cache"
+    recorded = python("-c", EVERY_OPERATION, GEMMLOOM_RECORD=record)
+    assert recorded.returncode == 0, recorded.stderr
+    done = python("-m", "gemmloom", "precompile", record, "--emulate", GEMMLOOM_CACHE_DIR=cache)
+    assert done.returncode == 0, done.stderr
+    served = python("-c", EVERY_OPERATION, GEMMLOOM_CACHE_DIR=cache, GEMMLOOM_LOG=1)
+    assert served.stderr.count("read from the cache") > 12
+    assert [line for line in served.stderr.splitlines() if "compiled" in line] == []

@@ -16,6 +16,7 @@ const Fields row_fp8{{"dtype", "fp8_e4m3"}, {"a_block", "1xall"}, {"b_block", "1
 const Fields row_int8 = with(row_fp8, {{"dtype", "int8"}});
 const Fields int4_weights{{"b_dtype", "int4"}, {"b_block", "1x128"}};
 const Fields mxfp4_weights{{"b_dtype", "mxfp4"}};
+const Fields nvfp4_weights{{"b_dtype", "nvfp4"}};
 const Fields preshuffled{{"preshuffled", "1"}};
 const Fields swiglu{{"gate", "halves"}, {"activation", "silu"}};
 

@@ -65,8 +65,10 @@ struct CodedProduct {
     const double scale = grid.present() ? element(fixture, roles.values, matrix, i, j) : 1;
     const bool outer =
         grid.columns <= 1 && grid.block_rows <= 1 && !grid.has_zero_points && !grid.has_group_index;
-    if (is_code(other) || outer) return {code, scale};
-    return {plain::round_to(format_of(other), static_cast<float>(code * scale)), 1};
+    const double further =
+        grid.outer_rows == 0 ? 1 : element(fixture, roles.outer, matrix, row % grid.outer_rows, 0);
+    if (is_code(other) || outer) return {code, scale * further};
+    return {plain::round_to(format_of(other), static_cast<float>(code * scale)), further};
   }
 
   /// One instruction lines its terms up with the largest, and drops what is below `bits` of it.

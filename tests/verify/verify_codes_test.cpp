@@ -75,19 +75,25 @@ TEST(Codes, HaveTheValuesOfTheirSpecifications) {
 
 TEST(VerifyCodes, PassesRightProducts) {
   for (const std::string& line : std::vector<std::string>{
-           block_fp8, block_fp8 + "out_dtype=f32 scale_order=cr b_block_offset=100x64",
+           block_fp8,
+           block_fp8 + "out_dtype=f32 scale_order=cr b_block_offset=100x64",
            "dtype=fp8_e5m2 b_dtype=fp8_e4m3 a_block=1xall b_block=allxall out_dtype=f16 bias=1",
-           "dtype=fp8_e4m3_fnuz out_dtype=f32 alpha=0.3", "dtype=int8 out_dtype=f32",
+           "dtype=fp8_e4m3_fnuz out_dtype=f32 alpha=0.3",
+           "dtype=int8 out_dtype=f32",
            "dtype=int4 a_block=allxall b_block=allxall a_zero_points=1 zero_points=1 out_dtype=f32",
            "dtype=mxfp8 b_dtype=mxfp4 out_dtype=f32 batch=2 broadcast=b",
            "b_dtype=int4 b_block=1x64 zero_points=1 group_index=1 out_dtype=f32",
            "dtype=f16 b_dtype=fp8_e5m2 b_block=1xall layout=cr out_dtype=f32",
            "dtype=int8 b_dtype=f32 a_block=3x7",
+           "b_dtype=nvfp4 out_dtype=f32 batch=2",
+           "dtype=nvfp4 out_dtype=f32",
            "gate=halves activation=silu bias=1 residual=1 out_dtype=f32",
-           "gate=interleaved b_dtype=mxfp4 out_dtype=f16", "out_dtype=fp8_e4m3 residual=1",
+           "gate=interleaved b_dtype=mxfp4 out_dtype=f16",
+           "out_dtype=fp8_e4m3 residual=1",
            "out_dtype=fp8_e4m3 d_block=1x8 activation=relu",
            "out_dtype=fp8_e5m2_fnuz d_block=2x5 scale_dtype=bf16 batch=2",
-           "out_dtype=mxfp8 gate=halves", "out_dtype=mxfp8 scale_rule=ocp",
+           "out_dtype=mxfp8 gate=halves",
+           "out_dtype=mxfp8 scale_rule=ocp",
            "out_dtype=fp8_e4m3 d_block=allxall scale_rule=given gate=halves"}) {
     for (const char* shape : {"m=9 n=34 k=301 ", "m=1 n=2 k=1 ", "m=2 n=2 k=0 ", "m=0 n=2 k=2 "}) {
       expect_passes(shape + line);

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "select/coding.hpp"
+
 namespace gemmloom::check {
 namespace {
 
@@ -21,6 +23,7 @@ ScaleGrid resized(ScaleGrid grid, int64_t rows, int64_t k) {
   const auto blocks = [](int64_t extent, int64_t block) {
     return block == 0 ? 1 : detail::ceil_div(extent, block);
   };
+  const bool by_fours = reads_scales_by_fours(grid);
   const bool column_major = grid.values.row_stride < grid.values.column_stride;
   grid.rows = blocks(grid.row_offset + rows, grid.block_rows);
   // Scales that vary along K still do where K is short, or the plan would need other kernels.
@@ -28,6 +31,8 @@ ScaleGrid resized(ScaleGrid grid, int64_t rows, int64_t k) {
     grid.columns = std::max<int64_t>(blocks(grid.k_offset + k, grid.block_k), 2);
   }
   grid.values = column_major ? Layout{1, grid.rows, 0, false} : Layout{grid.columns, 1, 0, false};
+  if (by_fours) grid.values = {grid.columns, 1};
+  if (grid.outer_rows > 1) grid.outer_rows = rows;
   if (grid.has_zero_points) grid.zero_points = grid.values;
   return grid;
 }
@@ -116,7 +121,8 @@ Trial make_trial(const Problem& like, const detail::Spec& spec, Shape shape) {
   const int64_t vector = std::max(per_vector(like.input), per_vector(like.b_input));
   if (like.fold.transposed) m = detail::ceil_div(m, vector) * vector;  // these are channels
   int64_t k = int64_t{shape.k_tiles} * spec.tile_k;
-  if (shape.ragged && shape.k_tiles > 1 && spec.tile_k > vector) k -= vector;
+  const int64_t tail = spec.a_coding.by_fours ? spec.scale_k : vector;
+  if (shape.ragged && shape.k_tiles > 1 && spec.tile_k > tail) k -= tail;
 
   // Such a cluster takes one tile, and groups add tiles.
   if (spec.cluster_k > 1 && like.grouping != Grouping::none) shape.clusters = 0;

@@ -10,6 +10,7 @@ from torch import Tensor, is_grad_enabled
 from torch.compiler import is_dynamo_compiling
 
 from gemmloom._arrays import Arrays
+from gemmloom._epilogue import Epilogue
 from gemmloom._ops.op import Call, Op, mapped
 from gemmloom._ops.product import PRODUCT
 from gemmloom._quantized import Quantized
@@ -32,8 +33,9 @@ _DEVICE_KEYS = {"cpu": "CPU", "cuda": "CUDA"}
 _OPTION_TYPES: dict[tuple[str, ...], tuple[tuple[type, ...], str]] = {
     ("alpha",): ((Real, torch.SymInt, torch.SymFloat), "a number"),
     ("beta",): ((Real, torch.SymInt, torch.SymFloat, type(None)), "a number"),
-    ("precision", "spec"): ((str,), "a string"),
+    ("precision", "spec", "rule"): ((str,), "a string"),
     ("config", "gate", "input_format", "out_format"): ((str, type(None)), "a string or None"),
+    ("activation",): ((str, Epilogue, type(None)), "a string or an Epilogue"),
     ("batch_invariant",): ((bool,), "True or False"),
     ("max_sms",): ((Integral, type(None)), "a count or None"),
 }
@@ -138,6 +140,14 @@ def _check_kinds(call: Call, tensors: list[tuple[str, Any]]) -> None:
                 raise TypeError(f"{name} must be {wanted}, not {type(call[name]).__name__}")
     if isinstance(call.get("padding"), str) and call["padding"] not in ("same", "valid"):
         raise ValueError(f"padding must be same or valid, not {call['padding']!r}")
+    for name in ("stride", "padding", "dilation", "groups", "shape"):
+        given = call.get(name, 0)
+        if name == "padding" and isinstance(given, (list, tuple)) and not given:
+            raise ValueError("padding has no values")  # to the operators, that is "same"
+        for number in given if isinstance(given, (list, tuple)) else [given]:
+            is_word = name == "padding" and isinstance(given, str)
+            if not is_word and not isinstance(number, (Integral, torch.SymInt)):
+                raise TypeError(f"{name} must be made of whole numbers, not {number!r}")
     if call.get("out_dtype") is not None:
         dtype = getattr(torch, TORCH.dtype_name(call["out_dtype"]), None)
         if not isinstance(dtype, torch.dtype):

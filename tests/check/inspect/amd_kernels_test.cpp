@@ -260,7 +260,9 @@ TEST_F(WideCdnaAudit, PassesQuantizedKernels) {
                           {"mi355x", "", fused_int4},
                           {"mi300x", "", tests::row_int8},
                           {"mi355x", "", tests::block_fp8},
-                          {"mi300x", "", tests::mxfp4_weights}};
+                          {"mi300x", "", tests::mxfp4_weights},
+                          {"mi300x", "", tests::nvfp4_weights},
+                          {"mi355x", "", with(tests::nvfp4_weights, tests::preshuffled)}};
   for (const Fields& order : {Fields{}, tests::preshuffled}) {
     cases.push_back({"mi355x", "", with({{"dtype", "mxfp8"}}, order)});
     cases.push_back({"mi355x", "", with({{"dtype", "mxfp4"}}, order)});

@@ -14,7 +14,8 @@ void expect_no_race(const std::vector<check::Case>& cases) {
 // A stage was once released while other lanes of the wave still read its scales or codes.
 TEST(QuantizedRaces, NoneOnHopper) {
   expect_no_race({{"swap=0,tile=64x32x128,stages=2,cluster=1x1", block_fp8},
-                  {"tile=64x16x64,stages=2,cluster=1x1", int4_weights}});
+                  {"tile=64x16x64,stages=2,cluster=1x1", int4_weights},
+                  {"tile=64x16x128,stages=2,cluster=1x1", nvfp4_weights}});
 }
 
 TEST(WideQuantizedRaces, NoneInClustersOrWithAlternatingConsumers) {
@@ -33,6 +34,8 @@ TEST(WideQuantizedRaces, NoneOnThePortablePipelines) {
     cases.push_back({"tile=32x32x128,waves=2x2,reduction=none,pipeline=" + schedule,
                      amd ? block_fnuz : int4_weights, amd ? "mi300x" : "a100"});
   }
+  for (const char* chip : {"a100", "mi300x", "mi355x", "rx9070xt"})
+    cases.push_back({"", with(nvfp4_weights, {{"m", "16"}, {"n", "128"}}), chip});
   expect_no_race(cases);
 }
 
