@@ -103,19 +103,24 @@ def int8(row: Shape, device: str, config: str | None) -> Case:
 def four_bit(format: str, row: Shape, device: str, config: str | None) -> Case:
     x = torch.randn(row.m, row.k, device=device, dtype=torch.bfloat16)
     data = torch.randint(256, (row.n, row.k // 2), device=device, dtype=torch.uint8)
-    group = 128 if format == "int4" else 32
+    group = {"int4": 128, "mxfp4": 32, "nvfp4": 16}[format]
     grid = row.n, row.k // group
+    table, outer = E2M1 + [-value for value in E2M1], None
     if format == "int4":
         table = [code - 8.0 for code in range(16)]
         factors = scale = ((torch.rand(grid, device=device) + 0.5) / 256).bfloat16()
+    elif format == "nvfp4":
+        scale = (torch.rand(grid, device=device) * 384 + 64).to(torch.float8_e4m3fn)
+        outer = torch.tensor(2.0**-15, device=device)
+        factors = (scale.float() * outer).bfloat16()
     else:
-        table = E2M1 + [-value for value in E2M1]
         scale = torch.randint(118, 122, grid, device=device, dtype=torch.uint8)
         factors = torch.exp2(scale.float() - 127).bfloat16()
     pairs = [[table[byte & 15], table[byte >> 4]] for byte in range(256)]
     codes = torch.tensor(pairs, device=device, dtype=torch.bfloat16)[data.int()]
     dense = (codes.view(*grid, group) * factors[..., None]).view(row.n, row.k)
-    weight = gemmloom.preshuffle(gemmloom.Quantized(data, scale, format=format, block=(1, group)))
+    weight = gemmloom.Quantized(data, scale, format=format, block=(1, group), outer_scale=outer)
+    weight = gemmloom.preshuffle(weight)
     return Case(
         Side(partial(gemmloom.linear, config=config), (x, weight), x.nbytes + data.nbytes),
         Side(functional.linear, (x, dense), x.nbytes + dense.nbytes),
@@ -168,5 +173,7 @@ GROUPS = {
     "int4_prefill": Group(partial(four_bit, "int4"), llama(4096), 0.85),
     "mxfp4_decode": Group(partial(four_bit, "mxfp4"), llama(1, 16), 2.8),
     "mxfp4_prefill": Group(partial(four_bit, "mxfp4"), llama(4096), 0.85),
+    "nvfp4_decode": Group(partial(four_bit, "nvfp4"), llama(1, 16), 2.5),
+    "nvfp4_prefill": Group(partial(four_bit, "nvfp4"), llama(4096), 0.85),
     "swiglu": Group(swiglu, [("llama3_8b_gate_up", 2048, 28672, 4096)], 1.25),
 }

@@ -76,14 +76,19 @@ def test_a_wheel_from_a_git_url(source, environment, tmp_path):
     run(environment / "bin/pip", "wheel", "--wheel-dir", "wheels", f"git+{source.as_uri()}")
     shutil.rmtree(source)
     [wheel] = (tmp_path / "wheels").iterdir()  # so it has no dependencies
-    module = "_native" + sysconfig.get_config_var("EXT_SUFFIX")
+    stable = sys.version_info >= (3, 12)
+    module = "_native" + (".abi3.so" if stable else sysconfig.get_config_var("EXT_SUFFIX"))
     binaries = {"gemmloom/bin/gemmloom", f"gemmloom/{module}"}
     with zipfile.ZipFile(wheel) as archive:
         files = {name for name in archive.namelist() if ".dist-info/" not in name}
         for binary in binaries:
             assert ".symtab" not in run("readelf", "--sections", archive.extract(binary, "files"))
-    python_files = (CHECKOUT / "python/gemmloom").glob("*.py*")
-    assert files == {"gemmloom/py.typed", *binaries, *(f"gemmloom/{f.name}" for f in python_files)}
+        licences = {Path(x).name for x in archive.namelist() if ".dist-info/licenses/" in x}
+        assert {"LICENSE", "fmt.txt", "nanobind.txt"} <= licences
+        assert b"libcuda.so" in archive.read(f"gemmloom/{module}")
+    tree = CHECKOUT / "python"
+    sources = [x for pattern in ("*.py", "*.pyi", "py.typed") for x in tree.rglob(pattern)]
+    assert files == {*binaries, *(str(x.relative_to(tree)) for x in sources)}
     run(environment / "bin/pip", "install", wheel)
     check_installed(environment, environment / "bin/python")
 
@@ -95,3 +100,14 @@ def test_with_no_network(source, tmp_path, monkeypatch):
     run(sys.executable, "-m", "pip", "install", *offline, source)
     monkeypatch.setenv("PYTHONPATH", str(target))
     check_installed(target, sys.executable)
+
+
+def test_a_package_never_lacks_cuda_in_silence(source, monkeypatch):
+    for name in ("CUDA_HOME", "CUDA_PATH"):
+        monkeypatch.delenv(name, raising=False)
+    pytest.importorskip("scikit_build_core")
+    hidden = "--config-settings=cmake.define.CMAKE_IGNORE_PATH=/usr/local/cuda/include"
+    build = ["wheel", "--no-build-isolation", "--no-index", hidden, source]
+    done = subprocess.run([sys.executable, "-m", "pip", *build], capture_output=True, text=True)
+    assert done.returncode != 0
+    assert "CUDA's headers were not found" in done.stdout + done.stderr
