@@ -27,6 +27,7 @@ struct Operation {
 struct Result {
   nb::object shape, dtype;
   bool channels_last = false;
+  nb::object maker{};  // see Arrays.maker
 };
 
 /// Matrices, with their scales if they are codes.

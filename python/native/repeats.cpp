@@ -173,7 +173,9 @@ nb::object run(const Operation& operation, nb::handle kind, const nb::tuple& arg
     // Making them may let another thread take the slot.
     for (const Result& result :
          small_vector<Result, 3>(entry->results.begin(), entry->results.end())) {
-      made.push_back(exchange->make(result.shape, result.dtype, result.channels_last));
+      made.push_back(result.maker.is_none()
+                         ? exchange->make(result.shape, result.dtype, result.channels_last)
+                         : result.maker());
       key.add(exchange->tensor_of(made.back(), "out", false));
     }
     entry = key.recall();
@@ -187,6 +189,8 @@ nb::object run(const Operation& operation, nb::handle kind, const nb::tuple& arg
   operation.add(call);
   if (!key.repeatable || !call.program) return call.results;
   if (!knew_results && !call.made.empty()) {
+    for (std::size_t i = 0; i < call.made.size(); ++i)
+      call.made[i].maker = kind.attr("maker")(call.results[i]);
     key.remember(call.made, nullptr);
     for (const nb::handle result : call.results) key.add(exchange->tensor_of(result, "out", false));
   }

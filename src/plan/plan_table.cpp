@@ -66,8 +66,9 @@ LaunchPlan plan_for(Device& device, const Problem& problem, const Options& optio
   return table.get({&device, problem, options.config, limits}, [&] {
     const Config config = choose_config(problem, device.chip(), options.config, limits);
     record(device, problem, options.config, limits);
-    log_line("{}x{}x{} on {}: {}", problem.m, problem.n, problem.k, device.name(),
-             to_string(config));
+    if (logging())
+      log_line("{}x{}x{} on {}: {}", problem.m, problem.n, problem.k, device.name(),
+               to_string(config));
     return LaunchPlan(device, problem, config);
   });
 }

@@ -24,16 +24,19 @@ std::string include(std::string_view header) {
   return fmt::format("#include \"gemmloom/kernel/{}.hpp\"\n", header);
 }
 
+/// Without fmt, which took a quarter of the time of a call at a new M.
 template <class Value>
-std::string initializer_of(std::string_view type, const Value& value) {
+std::string initializer_of(std::string_view type, const Value& value, std::string text = {}) {
+  text += type;
   if constexpr (std::is_class_v<Value>) {
-    std::string fields;
-    value.for_each_field([&](const char* its_type, const char* name, const auto& field) {
-      fields += fmt::format(".{} = {},\n", name, initializer_of(its_type, field));
+    text += '{';
+    value.for_each_field([&](std::string_view its_type, std::string_view name, const auto& field) {
+      text.append(".").append(name).append(" = ");
+      text = initializer_of(its_type, field, std::move(text)) + ",\n";
     });
-    return fmt::format("{}{{{}}}", type, fields);
+    return std::move(text) + '}';
   } else {
-    return fmt::format("{}({})", type, static_cast<int>(value));
+    return std::move(text) + '(' + std::to_string(static_cast<int>(value)) + ')';
   }
 }
 

@@ -166,18 +166,21 @@ class Planner {
 
 }  // namespace
 
-std::vector<Candidate> menu_candidates(const Problem& problem, const Chip& chip,
-                                       const Limits& limits) {
-  if (!family_of(chip.target).asynchronous) return {};
+const std::vector<Request>& menu_of(const Problem& problem, const Chip& chip,
+                                    const Limits& limits) {
+  static const std::vector<Request> none;
+  if (!family_of(chip.target).asynchronous) return none;
   // Which tiles keep a row's bits depends on the exact K.
   const std::optional<Weight> weight = Weight::of(problem, limits.batch_invariant);
-  if (!weight) return {};
+  if (!weight) return none;
   static Memo<std::tuple<Weight, Chip, Limits>, std::vector<Request>> menus;
-  const std::vector<Request>& menu =
-      menus.get({*weight, chip, limits}, [&] { return Planner(*weight, chip, limits).menu(); });
+  return menus.get({*weight, chip, limits}, [&] { return Planner(*weight, chip, limits).menu(); });
+}
 
+std::vector<Candidate> menu_candidates(const Problem& problem, const Chip& chip,
+                                       const Limits& limits) {
   std::vector<Candidate> candidates;
-  for (const Request& kernel : menu) {
+  for (const Request& kernel : menu_of(problem, chip, limits)) {
     for_each_launch(problem, chip, limits, kernel, [&](const Config& config, double us) {
       candidates.push_back({config, us});
     });

@@ -125,9 +125,9 @@ Config choose_config(const Problem& problem, const Chip& chip, std::string_view 
   if (const std::optional<Candidate> tuned = selector.tuned(request)) return tuned->config;
   // A request may ask for what the search's floors do not allow for, such as a larger cluster.
   if (!request.empty()) return selector.best(request).config;
-  const std::vector<Candidate> menu = menu_candidates(problem, chip, limits);
-  if (!menu.empty()) return std::ranges::min(menu, {}, rank_of).config;
-  const std::optional<Config> found = search_specialized(problem, chip, limits);
+  std::optional<Config> found =
+      search_specialized(problem, chip, limits, menu_of(problem, chip, limits));
+  if (!found) found = search_specialized(problem, chip, limits);
   return found ? *found : selector.best(request).config;
 }
 

@@ -231,6 +231,7 @@ def test_function_modes_and_subclasses_see_the_operator():
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="this PyTorch no longer traces")
 def test_a_trace_records_the_product():
     traced = torch.jit.trace(lambda a, b: gemmloom.matmul(a, b), (integers(4, 4), integers(4, 4)))
     a, b = integers(4, 4), integers(4, 4)

@@ -1,7 +1,7 @@
 """What DLPack leaves to each framework: making arrays, and naming types and streams."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 
@@ -21,6 +21,10 @@ class Arrays:
             return self.library(like).moveaxis(memory, -1, 1)
         is_fp8 = dtype.startswith(("float8_e4", "float8_e5"))
         return self.allocate(like, shape, "uint8" if is_fp8 else dtype)
+
+    def maker(self, result: Any) -> Callable[[], Any] | None:
+        """What makes another like it more quickly than `empty`, if anything does."""
+        return None
 
     def allocate(self, like: Any, shape: tuple[int, ...], dtype: str) -> Any:
         namespace = self.library(like)

@@ -1,6 +1,7 @@
 """Every private name of PyTorch that gemmloom uses."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -45,6 +46,23 @@ def must_dispatch(may_cast: bool) -> bool:
         or _is_tracing()
         or (may_cast and any_autocast())
     )
+
+
+def maker(
+    shape: tuple[int, ...], strides: tuple[int, ...], dtype: torch.dtype, device: torch.device
+) -> Callable[[], Any]:
+    """As compiled code does, in a third of the time of torch.empty."""
+    guards: Any = _C._dynamo.guards
+    if device.type == "cpu":
+        return partial(guards._empty_strided_cpu, shape, strides, dtype)
+    on_current, current, index = guards._empty_strided_cuda, _C._cuda_getDevice, device.index
+
+    def make() -> Any:
+        if current() == index:
+            return on_current(shape, strides, dtype)
+        return torch.empty_strided(shape, strides, dtype=dtype, device=device)
+
+    return make
 
 
 def is_in_compile() -> bool:
@@ -100,8 +118,8 @@ def example_of(size: Any) -> Any:
     expression, hint = size.node.expr, size.node.hint
     if hint is not None:
         return int(hint)
-    known = (
-        getattr(size.node.shape_env, "backed_var_to_val", None) or size.node.shape_env.var_to_val
-    )
+    environment = size.node.shape_env
+    newer = hasattr(environment, "backed_var_to_val")
+    known = environment.backed_var_to_val if newer else environment.var_to_val
     # Only the data shows the other symbols.
     return int(expression.subs({x: known.get(x, 64) for x in expression.free_symbols}))

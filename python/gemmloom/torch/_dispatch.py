@@ -1,6 +1,7 @@
 """Plain eager calls go straight to the kernels, and the rest through the operators."""
 
 import sys
+from collections.abc import Callable
 from functools import partial
 from numbers import Integral, Real
 from typing import Any
@@ -69,6 +70,9 @@ class TorchArrays(Arrays):
         # Not a view, which autograd would not let the next layer change in place.
         order = [0, *range(2, len(shape)), 1]
         return torch.empty_permuted(shape, order, dtype=getattr(torch, dtype), device=like.device)
+
+    def maker(self, result: Any) -> Callable[[], Any] | None:
+        return _compat.maker(tuple(result.shape), result.stride(), result.dtype, result.device)
 
     def library(self, like: Any) -> Any:
         return torch
