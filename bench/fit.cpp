@@ -1,15 +1,9 @@
 // Fits the cost model's constants to the times that bench/sweep.cpp wrote, and reports how much
 // speed the model's first choice loses. With --write it puts them into the header.
-#include <fmt/core.h>
-
 #include <CLI/CLI.hpp>
-#include <bit>
-#include <boost/tokenizer.hpp>
-#include <cmath>
-#include <fstream>
-#include <map>
 #include <regex>
 
+#include "problem/sheet.hpp"
 #include "select/cost.hpp"
 #include "select/selector.hpp"
 #include "support/files.hpp"
@@ -51,20 +45,9 @@ struct Contest {
 };
 
 void read_contests(const std::string& path, std::map<std::string, Contest>& contests) {
-  std::ifstream file(path);
-  std::string line;
-  if (!std::getline(file, line)) throw Error("cannot read " + path);
-  const auto cells_of = [&] {
-    const boost::tokenizer<boost::escaped_list_separator<char>> tokens(line);
-    return std::vector<std::string>(tokens.begin(), tokens.end());
-  };
-  const std::vector<std::string> columns = cells_of();
-  while (std::getline(file, line)) {
-    const std::vector<std::string> cells = cells_of();
-    Fields row;
-    for (std::size_t i = 0; i < columns.size(); ++i) {
-      if (!cells.at(i).empty()) row[columns[i]] = cells[i];
-    }
+  for (const Cells& cells : split_sheet(read_file(path, max_sheet_bytes), path).rows) {
+    Fields row = cells.fields;
+    row.insert(cells.others.begin(), cells.others.end());
     if (row["config"] == "cublas" || row["config"] == "rocblas") continue;
     const Problem problem = tools::parse_workload(row).problem;
     const Chip chip = find_chip(row["chip"]);

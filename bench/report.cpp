@@ -1,11 +1,8 @@
-// Makes the table and the plot of docs/performance.md from the results of `gemmloom bench -o`.
+// Makes the plots of docs/performance.md from the results of `gemmloom bench -o`.
 //
 //   build/bench/report RESULTS.csv PLOT.svg
-#include <fmt/core.h>
-
 #include "cli/plot.hpp"
 #include "measure/comparison.hpp"
-#include "measure/table.hpp"
 #include "support/files.hpp"
 
 namespace gemmloom::tools {
@@ -18,24 +15,19 @@ void write_report(const std::string& file, const std::string& plot_name) {
   if (first.vendors.empty()) throw Error(first.row.place + ": no vendor's library was timed");
   const std::string& peer = first.vendors.begin()->first;
 
-  Table table = {{"Group", "Name", "Product", "Time, us", "TFLOPS", "Over " + peer}};
   Plot plot{fmt::format("Over {}, on {}", peer, first.device), "our time in microseconds",
             "the peer's time over ours"};
   for (const Measurement& it : results) {
     const SheetRow& row = it.row;
     // A report that left a row out would flatter us.
     if (!it.microseconds || !it.vendors.contains(peer))
-      throw Error(fmt::format("{}: the row is wrong, or was not timed beside {}", row.place, peer));
+      fail("{}: the row is wrong, or was not timed beside {}", row.place, peer);
     const double time = *it.microseconds;
     const double speedup = it.vendors.at(peer) / time;
-    table.push_back({row.group, row.name, row.summary(), fmt::format("{:.1f}", time),
-                     fmt::format("{:.0f}", 2 * row.multiply_adds() / time / 1e6),
-                     fmt::format("{:.2f}", speedup)});
     plot.add(peer, {time, 1}, true);
     plot.add(row.group, {time, speedup, row.name + ' ' + row.summary()});
   }
   replace_file(plot_path, plot.svg());
-  fmt::print("{}", markdown(table));
 }
 
 }  // namespace

@@ -1,21 +1,13 @@
 // Times many configurations of each product on a sheet, unverified, for bench/fit.cpp and for
 // tuning. Short turns rank them; the best few, the selector's choice and cuBLAS then get long ones.
-#include <fmt/format.h>
 #include <fmt/ostream.h>
 
 #include <CLI/CLI.hpp>
-#include <cmath>
 #include <fstream>
-#include <future>
-#include <map>
-#include <optional>
-#include <set>
-#include <thread>
 
 #include "jit/compile.hpp"
 #include "measure/blas.hpp"
 #include "measure/timing.hpp"
-#include "problem/field_values.hpp"
 #include "select/selector.hpp"
 #include "support/text.hpp"
 #include "verify/sheet.hpp"
@@ -34,7 +26,6 @@ constexpr std::array<const char*, 16> kept_columns = {
 struct Settings {
   std::string sheet, output;
   std::vector<std::string> requests{""};
-  std::vector<std::string> variations;
   std::size_t top = 40, finalists = 2;
   double short_ms = 1, long_ms = 4;
   int short_rounds = 2, long_rounds = 3;
@@ -71,17 +62,6 @@ std::vector<Config> varied_candidates(const Problem& problem, const Chip& chip,
   return configs;
 }
 
-/// `config` with some keys given other values.
-std::string overridden(const Config& config, const std::string& changes) {
-  std::string request = changes;
-  for (const std::string& setting : split_list(to_string(config))) {
-    if (("," + changes).find("," + setting.substr(0, setting.find('=') + 1)) == std::string::npos) {
-      request += "," + setting;
-    }
-  }
-  return request;
-}
-
 class Sweep {
  public:
   explicit Sweep(const Settings& settings) : settings_(settings), file_(settings.output) {
@@ -101,19 +81,9 @@ class Sweep {
     std::multimap<double, Config> by_time;
     for (std::size_t i = 0; i < configs.size(); ++i) by_time.emplace(rough[i], configs[i]);
     std::vector<Config> finals = {configs.front()};
-    const auto enter = [&](const Config& config) {
-      if (std::ranges::find(finals, config) == finals.end()) finals.push_back(config);
-    };
     auto best = by_time.begin();
     for (std::size_t i = 0; i < std::min(settings_.finalists, by_time.size()); ++i, ++best) {
-      enter(best->second);
-      for (const std::string& changes : settings_.variations) {
-        try {
-          enter(choose_config(problem, device_.chip(), overridden(best->second, changes)));
-        } catch (const Error&) {
-          continue;  // not every variation suits every configuration
-        }
-      }
+      if (best->second != finals.front()) finals.push_back(best->second);
     }
     if (settings_.long_ms == 0) finals = configs;
     const std::vector<double> fine =
@@ -189,7 +159,6 @@ void sweep(const Settings& settings) {
   const std::vector<tools::SheetRow> rows = tools::read_sheet(settings.sheet).rows;
   std::vector<std::vector<Config>> configs;
   std::vector<KernelSource> sources;
-  std::vector<std::size_t> sources_until;
   std::set<std::string> texts;
   for (const tools::SheetRow& row : rows) {
     configs.push_back(varied_candidates(row.workload.problem, chip, settings));
@@ -197,29 +166,13 @@ void sweep(const Settings& settings) {
       KernelSource source = gemm_source(config.spec);
       if (texts.insert(source.text).second) sources.push_back(std::move(source));
     }
-    sources_until.push_back(sources.size());
   }
   fmt::print("{} products, {} kernels, on {}\n", rows.size(), sources.size(), open_device().name());
 
-  // The cores compile ahead while the GPU measures.
-  std::vector<std::packaged_task<void()>> compiles;
-  std::vector<std::future<void>> compiled;
-  compiled.reserve(sources.size());
-  for (const KernelSource& source : sources) {
-    compiled.push_back(
-        compiles.emplace_back([&] { jit::compile_for_gpu(source, chip); }).get_future());
-  }
-  const std::jthread compiler([&](const std::stop_token& stop) {
-    jit::parallel_for(compiles.size(), [&](std::size_t i) {
-      if (!stop.stop_requested()) compiles[i]();
-    });
-  });
+  jit::parallel_for(sources.size(), [&](std::size_t i) { jit::compile_for_gpu(sources[i], chip); });
+  if (open_device().emulated()) return;  // it has filled the kernel cache
   Sweep sweep(settings);
-  for (std::size_t row = 0, ready = 0; row < rows.size(); ++row) {
-    while (ready < sources_until[row]) compiled[ready++].get();
-    // With no GPU, the sweep only fills the kernel cache.
-    if (!open_device().emulated()) sweep.measure(rows[row], configs[row]);
-  }
+  for (std::size_t row = 0; row < rows.size(); ++row) sweep.measure(rows[row], configs[row]);
   sweep.summarise();
 }
 
@@ -236,7 +189,6 @@ int main(int argc, char** argv) try {
                  "Limits the candidates; repeat it for several sets");
   app.add_option("--top", settings.top, "Candidates from each set")->check(CLI::PositiveNumber);
   app.add_option("--finalists", settings.finalists, "How many get long turns");
-  app.add_option("--vary", settings.variations, "Keys to change in each finalist; may be repeated");
   app.add_option("--short-ms", settings.short_ms);
   app.add_option("--short-rounds", settings.short_rounds)->check(CLI::PositiveNumber);
   app.add_option("--long-ms", settings.long_ms, "0 for no long turns");

@@ -1,6 +1,6 @@
 # Gives gemmloom_tools the text of verification's GPU kernels, as one string for a GPU's compiler.
 set(text "")
-foreach(name ../workload/scramble activations formats filling scales elements tiles gpu_kernels)
+foreach(name ../workload/scramble activations formats filling elements gpu_kernels)
   set(header ${PROJECT_SOURCE_DIR}/tools/verify/${name}.hpp)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${header})
   file(READ ${header} part)

@@ -9,12 +9,17 @@ from typing import Any, TypedDict
 COMMAND = Path(__file__).parent / "bin" / "gemmloom"
 
 
-def run_command(name: str, arguments: list[str], *, quiet: bool = False) -> Any:
-    """The command's JSON document. Bad input raises ValueError."""
+def run_command(name: str, flags: dict[str, Any], *words: str) -> Any:
+    """The command's JSON document. A flag's name has `_` for `-`. Bad input raises ValueError."""
+    arguments = list(words)
+    for key, value in flags.items():
+        if value is not None and value is not False:
+            arguments.append(f"-{key}" if len(key) == 1 else f"--{key.replace('_', '-')}")
+            arguments += [] if value is True else [str(value)]
     done = subprocess.run(
         [COMMAND, name, *arguments, "--json"],
         stdout=subprocess.PIPE,
-        stderr=subprocess.DEVNULL if quiet else None,
+        stderr=subprocess.DEVNULL if flags.get("quiet") else None,
         check=False,
     )
     if done.returncode == 2:
@@ -45,18 +50,9 @@ def explain(
         TypeError: Only some of the sizes are given.
         ValueError: A size or a flag is bad. The message names the cause.
     """
-    sizes = {"-m": m, "-n": n, "-k": k}
-    if 0 < sum(size is None for size in sizes.values()) < len(sizes):
+    if 0 < (m, n, k).count(None) < 3:
         raise TypeError("explain takes all three sizes: m, n and k")
-    arguments = []
-    for flag, value in (
-        sizes | {"--" + name.replace("_", "-"): flags[name] for name in flags}
-    ).items():
-        if value is True:
-            arguments.append(flag)
-        elif value is not None and value is not False:
-            arguments += [flag, str(value)]
-    document: dict[str, Any] = run_command("explain", arguments)
+    document: dict[str, Any] = run_command("explain", {"m": m, "n": n, "k": k, **flags})
     return document
 
 
@@ -67,14 +63,6 @@ class Precompiled(TypedDict):
     kernels: int
     compiled: int
     seconds: float
-
-
-def _m_flag(m: int | range | str) -> str:
-    if isinstance(m, range):
-        if not m or m.step != 1:
-            raise ValueError(f"m is {m}: a range must not be empty, and must have a step of 1")
-        return f"{m[0]}..{m[-1]}"
-    return str(m)
 
 
 def precompile(
@@ -102,14 +90,11 @@ def precompile(
         ValueError: The sheet or an argument is bad, or anything else that the message names
             stopped the work, such as a cache that cannot be written.
     """
-    flags = []
-    if m is not None:
-        flags += ["-m", _m_flag(m)]
-    if chip is not None:
-        flags += ["--chip", str(chip)]
-    if not progress:
-        flags.append("--quiet")
+    if isinstance(m, range):
+        if not m or m.step != 1:
+            raise ValueError(f"m is {m}: a range must not be empty, and must have a step of 1")
+        m = f"{m[0]}..{m[-1]}"
+    flags = {"m": m, "chip": chip, "quiet": not progress}
     # An absolute path cannot be taken for a flag.
-    arguments = [str(Path(sheet).absolute()), *flags]
-    result: Precompiled = run_command("precompile", arguments, quiet=not progress)
+    result: Precompiled = run_command("precompile", flags, str(Path(sheet).absolute()))
     return result

@@ -9,8 +9,6 @@
 namespace gemmloom::python {
 namespace {
 
-using std::int64_t;
-
 nb::handle find(const Operation& operation, const nb::tuple& arguments, std::string_view name) {
   const auto place = std::ranges::find(operation.names, name) - operation.names.begin();
   return place < std::ssize(operation.names) ? arguments[place] : nb::handle();
@@ -25,8 +23,7 @@ std::string_view first_name(const Operation& operation, const nb::tuple& argumen
 }  // namespace
 
 void refuse_type(const Array& array, std::string_view rule) {
-  throw nb::type_error(
-      fmt::format("{} is {}, but {}", array.name, python_name(array.dtype), rule).c_str());
+  refuse_kind("{} is {}, but {}", array.name, python_name(array.dtype), rule);
 }
 
 int64_t emulator_limit() {
@@ -34,10 +31,8 @@ int64_t emulator_limit() {
   const char* setting = std::getenv("GEMMLOOM_EMULATOR_LIMIT");
   const std::string_view text = setting == nullptr ? "" : setting;
   const auto [end, error] = std::from_chars(text.begin(), text.end(), limit);
-  if (!text.empty() && (error != std::errc{} || end != text.end())) {
-    throw InvalidArgument(
-        fmt::format("GEMMLOOM_EMULATOR_LIMIT must be a whole number, not '{}'", text));
-  }
+  if (!text.empty() && (error != std::errc{} || end != text.end()))
+    refuse("GEMMLOOM_EMULATOR_LIMIT must be a whole number, not '{}'", text);
   return limit;
 }
 
@@ -71,20 +66,19 @@ void Call::read_options() {
     // An array would convert too, but by waiting for its GPU and dropping its gradient.
     if (!nb::isinstance<nb::float_>(at(name)) && !nb::isinstance<nb::int_>(at(name)) &&
         nb::hasattr(at(name), "__dlpack__"))
-      throw nb::type_error(fmt::format("{} must be a number, not an array", name).c_str());
+      refuse_kind("{} must be a number, not an array", name);
     return option<double>(name, "a number");
   };
   if (takes("alpha")) options.alpha = factor("alpha");
   options.beta = has("beta") ? factor("beta") : has("c") ? 1 : 0;
-  if (options.beta != 0 && !has("c")) throw InvalidArgument("beta is not 0, so c must be given");
+  if (options.beta != 0 && !has("c")) refuse("beta is not 0, so c must be given");
   if (takes("precision")) options.precision = parse_precision(word("precision"));
   if (takes("batch_invariant"))
     options.batch_invariant = option<bool>("batch_invariant", "True or False");
   if (has("config")) options.config = word("config");
   if (has("max_sms")) {
     options.max_sms = option<int>("max_sms", "a count or None");
-    if (options.max_sms < 1)
-      throw InvalidArgument(fmt::format("max_sms must be at least 1, not {}", options.max_sms));
+    if (options.max_sms < 1) refuse("max_sms must be at least 1, not {}", options.max_sms);
   }
   if (has("gate")) options.gate = parse_gate(word("gate"));
   if (at("activation").type().is(operation_.epilogue)) {
@@ -95,7 +89,7 @@ void Call::read_options() {
   }
   const nb::str none("none");
   if (none.equal(at("gate")) || none.equal(at("activation")))
-    throw InvalidArgument("for no gate or activation, pass None and not 'none'");
+    refuse("for no gate or activation, pass None and not 'none'");
   parse_request(options.config);
   options.stream = exchange.stream();
   if (exchange.device().type == dlpack::cpu) options.emulator_limit = emulator_limit();
@@ -107,12 +101,9 @@ TensorSizes Call::numbers(nb::handle given, std::string_view name) {
   for (const nb::handle each : several ? nb::borrow(given) : nb::make_tuple(given)) {
     if (PyIndex_Check(each.ptr()) == 0 ||
         (nb::hasattr(each, "__dlpack__") && nb::hasattr(each, "__len__")))
-      throw nb::type_error(
-          fmt::format("{} must be made of whole numbers, not {}", name, nb::repr(each).c_str())
-              .c_str());
+      refuse_kind("{} must be made of whole numbers, not {}", name, nb::repr(each).c_str());
     if (!nb::try_cast(each, all.emplace_back()))
-      throw InvalidArgument(
-          fmt::format("{} has {}, which is out of range", name, nb::repr(each).c_str()));
+      refuse("{} has {}, which is out of range", name, nb::repr(each).c_str());
   }
   return all;
 }
@@ -128,7 +119,7 @@ std::optional<DType> Call::dtype(std::string_view name, unsigned traits) const {
     if (word == type.framework_name) return type.dtype;
     choices += fmt::format("{}{}", choices.empty() ? "" : ", ", type.framework_name);
   }
-  throw nb::type_error(fmt::format("{} must be one of {}, not {}", name, choices, word).c_str());
+  refuse_kind("{} must be one of {}, not {}", name, choices, word);
 }
 
 const Format* Call::format(std::string_view name) const {
@@ -136,7 +127,7 @@ const Format* Call::format(std::string_view name) const {
   try {
     return &format_named(option<std::string_view>(name, "a string"));
   } catch (const InvalidArgument& error) {
-    throw InvalidArgument(fmt::format("{}: {}", name, error.what()));
+    refuse("{}: {}", name, error.what());
   }
 }
 
@@ -152,9 +143,8 @@ DType Call::result_type(const Array& a, const Array& b) {
   std::optional<DType> asked = dtype("out_dtype", TypeInfo::floats | TypeInfo::index);
   if (const Format* codes = format("out_format")) {
     if (has("out") || asked)
-      throw InvalidArgument("out_format makes a new Quantized, so there is no out or out_dtype");
-    if (!is_fp8(codes->codes))
-      throw InvalidArgument(fmt::format("out_format must be FP8 or mxfp8, not '{}'", codes->name));
+      refuse("out_format makes a new Quantized, so there is no out or out_dtype");
+    if (!is_fp8(codes->codes)) refuse("out_format must be FP8 or mxfp8, not '{}'", codes->name);
     asked = codes->codes;
   } else if (has("out")) {
     const Array out = exchange.write(at("out"), "out", Holds::results);
@@ -188,16 +178,12 @@ Array Call::make(const Shape& shape, std::string_view dtype, Holds holds, bool c
 
 Array Call::result(const Shape& shape, DType dtype, bool channels_last) {
   if (!has("out")) return make(shape, python_name(dtype), Holds::results, channels_last);
-  const Array out = exchange.write(at("out"), "out", Holds::results);
-  if (out.shape != shape) {
-    throw InvalidArgument(fmt::format("out has shape {}, but the result has shape {}",
-                                      text_of(out.shape), text_of(shape)));
-  }
-  if (!out.empty() && !out.has_distinct_elements(0)) {
-    throw InvalidArgument(
-        fmt::format("out has strides {}, which are negative or make its elements overlap",
-                    text_of(out.strides)));
-  }
+  Array out = exchange.write(at("out"), "out", Holds::results);
+  if (out.shape != shape)
+    refuse("out has shape {}, but the result has shape {}", text_of(out.shape), text_of(shape));
+  if (!out.empty() && !out.has_distinct_elements(0))
+    refuse("out has strides {}, which are negative or make its elements overlap",
+           text_of(out.strides));
   results.append(at("out"));
   return out;
 }

@@ -1,10 +1,7 @@
 // One call of an operation: its arguments, read and checked, and its results.
 #pragma once
 
-#include <fmt/core.h>
 #include <nanobind/stl/string_view.h>
-
-#include <optional>
 
 #include "batches.hpp"
 #include "exchange.hpp"
@@ -44,7 +41,7 @@ Tensor tensor_of(const Array& array);
 Factor factor_of(const ArraySet& arrays, Role role);
 [[noreturn]] void refuse_type(const Array& array, std::string_view rule);
 /// What GEMMLOOM_EMULATOR_LIMIT says, or the default.
-std::int64_t emulator_limit();
+int64_t emulator_limit();
 /// The array that decides the device and the stream.
 nb::object leading_array(const Operation& operation, const nb::tuple& arguments);
 
@@ -76,7 +73,7 @@ class Call {
     return read(at(name), name, holds);
   }
   /// One contiguous row of int32.
-  Array indices(nb::handle object, std::string_view name, std::int64_t count);
+  Array indices(nb::handle object, std::string_view name, int64_t count);
   /// Adds floats or a Quantized as A or B. What runs along a Quantized's rows must be along K,
   /// which is its last dimension if `k_is_last`.
   void add_factor(ArraySet& arrays, Role role, nb::handle object, std::string_view name,
@@ -116,8 +113,7 @@ class Call {
   static T converted(nb::handle value, std::string_view name, std::string_view wanted) {
     T result{};
     if (nb::try_cast(value, result)) return result;
-    throw nb::type_error(
-        fmt::format("{} must be {}, not {}", name, wanted, nb::repr(value).c_str()).c_str());
+    refuse_kind("{} must be {}, not {}", name, wanted, nb::repr(value).c_str());
   }
   void read_options();
   Array make(const Shape& shape, std::string_view dtype, Holds holds, bool channels_last = false);
@@ -141,5 +137,10 @@ void conv_weight_grad(Call& call);
 void quantize(Call& call);
 void dequantize(Call& call);
 void preshuffle(Call& call);
+
+/// Returns the list of results. If `admits` is not None, it is shown the call's arrays first, and
+/// None is returned unless it says yes.
+nb::object run(const Operation& operation, nb::handle kind, const nb::tuple& arguments,
+               nb::handle admits);
 
 }  // namespace gemmloom::python

@@ -10,7 +10,7 @@ void convert(Call& call, const ArraySet& arrays,
   if (arrays[Role::d].empty()) return;
   const Batches batches(arrays, /*linear=*/false);
   call.queue([&](Program& program) {
-    for (std::int64_t i = 0; i < batches.count(); ++i) add(program, batches[i]);
+    for (int64_t i = 0; i < batches.count(); ++i) add(program, batches[i]);
   });
 }
 
@@ -25,7 +25,7 @@ void quantize(Call& call) {
   const Blocks blocks{sides.at(0), sides.at(1)};
   const ScaleRule rule = parse_scale_rule(call.option<std::string_view>("rule", "a string"));
   if (call.has("scale") != (rule == ScaleRule::given))
-    throw InvalidArgument("rule must be ratio, round_up or ocp");
+    refuse("rule must be ratio, round_up or ocp");
 
   ArraySet arrays;
   arrays.add(Role::a, x);
@@ -55,7 +55,7 @@ void preshuffle(Call& call) {
   Options& options = call.options;
   const Format* format = call.format("input_format");
   if (format != nullptr && call.has("input_dtype"))
-    throw InvalidArgument("give input_dtype or input_format, but not both");
+    refuse("give input_dtype or input_format, but not both");
   const DType input = format != nullptr
                           ? format->codes
                           : call.dtype("input_dtype", TypeInfo::narrow).value_or(DType::bf16);
@@ -72,17 +72,16 @@ void preshuffle(Call& call) {
     bytes = preshuffled_bytes(device.chip(), input, weight.view, options);
   });
   if (bytes == 0) return;
-  const Shape size{static_cast<std::int64_t>(bytes)};
+  const Shape size{static_cast<int64_t>(bytes)};
   const nb::object result = call.has("out")
                                 ? nb::borrow(call.at("out"))
                                 : call.exchange.make(python_shape(size), nb::str("uint8"));
   const Array copy = call.exchange.read(result, "out", Holds::bytes);
-  if (copy.shape != size) throw InvalidArgument("out was not preshuffled for this chip and weight");
+  if (copy.shape != size) refuse("out was not preshuffled for this chip and weight");
   call.results.append(result);
   call.results.append(nb::make_tuple(static_cast<int>(input), static_cast<int>(options.gate)));
   if (call.has("use") && !call.at("use").equal(call.results[1]))
-    throw InvalidArgument(
-        "out was preshuffled for another use: its activations and gate must be the same");
+    refuse("out was preshuffled for another use: its activations and gate must be the same");
   call.queue(
       [&](Program& program) { add_preshuffle(program, input, weight.view, copy.data, options); });
   call.program = nullptr;

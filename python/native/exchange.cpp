@@ -1,15 +1,6 @@
 #include "exchange.hpp"
 
-#include <fmt/core.h>
-
 #include <nanobind/stl/string_view.h>
-
-#include <algorithm>
-#include <array>
-#include <bit>
-#include <map>
-
-#include "problem/problem.hpp"
 
 namespace gemmloom::python {
 namespace {
@@ -60,8 +51,7 @@ DType type_of(dlpack::DataType type, std::string_view name, Holds holds) {
                               "int32",
                               "int32 or int64",
                               "bytes"};
-  throw nb::type_error(
-      fmt::format("{} must hold {}", name, wanted.at(static_cast<std::size_t>(holds))).c_str());
+  refuse_kind("{} must hold {}", name, wanted.at(static_cast<std::size_t>(holds)));
 }
 
 const dlpack::ExchangeTable* find_table(nb::handle type) {
@@ -97,7 +87,7 @@ auto exporting(nb::handle object, std::string_view name, const Step& step) {
 }
 
 /// CuPy divides a negative stride in bytes as if it were unsigned. This undoes that, and no more.
-std::int64_t with_sign(std::int64_t stride, dlpack::DataType type) {
+int64_t with_sign(int64_t stride, dlpack::DataType type) {
   const int shift = std::countr_zero(type.bits * type.lanes / 8U);
   return stride << shift >> shift;
 }
@@ -114,9 +104,8 @@ dlpack::Device plain_device(dlpack::Device device, std::string_view name) {
     case dlpack::rocm:
       return device;
     default:
-      throw InvalidArgument(fmt::format(
-          "{} is on a device of DLPack type {}: it must be on the host, or a CUDA or ROCm GPU",
-          name, device.type));
+      refuse("{} is on a device of DLPack type {}: it must be on the host, or a CUDA or ROCm GPU",
+             name, device.type);
   }
 }
 
@@ -137,8 +126,8 @@ void require_same(dlpack::Device found, std::string_view name, dlpack::Device wa
   const auto text = [](dlpack::Device device) {
     return device.type == dlpack::cpu ? "the host" : fmt::format("GPU {}", device.id);
   };
-  throw InvalidArgument(fmt::format("{} is on {}, but {} is on {}: they must be on one device",
-                                    name, text(found), first, text(wanted)));
+  refuse("{} is on {}, but {} is on {}: they must be on one device", name, text(found), first,
+         text(wanted));
 }
 
 }  // namespace
@@ -149,7 +138,7 @@ std::string_view python_name(DType dtype) {
 
 nb::tuple python_shape(const Shape& shape) {
   nb::list extents;
-  for (const std::int64_t extent : shape) extents.append(extent);
+  for (const int64_t extent : shape) extents.append(extent);
   return nb::tuple(extents);
 }
 
@@ -179,8 +168,8 @@ dlpack::Tensor Exchange::outlined(nb::handle outline) {
   const auto numbers = [&](int field) {
     Shape& all = outlined_.emplace_back();
     if (nb::len(nb::object(outline[field])) > max_dimensions)
-      throw InvalidArgument(fmt::format("an array can have {} dimensions", max_dimensions));
-    for (const nb::handle number : outline[field]) all.push_back(nb::cast<std::int64_t>(number));
+      refuse("an array can have {} dimensions", max_dimensions);
+    for (const nb::handle number : outline[field]) all.push_back(nb::cast<int64_t>(number));
     return all.data();
   };
   // Each has an address of its own, far from the others.
@@ -195,7 +184,7 @@ dlpack::Tensor Exchange::outlined(nb::handle outline) {
 
 dlpack::Tensor Exchange::tensor_of(nb::handle object, std::string_view name, bool written) {
   if (kind_.is_none() && !nb::isinstance<nb::tuple>(object))
-    throw nb::type_error(fmt::format("{} must be an array", name).c_str());
+    refuse_kind("{} must be an array", name);
   if (kind_.is_none()) return outlined(object);
   unchecked_.emplace_back(object, name);
   // The table orders nothing, so it serves only the framework whose stream is used.
@@ -228,26 +217,22 @@ dlpack::Tensor Exchange::tensor_of(nb::handle object, std::string_view name, boo
   };
   if (const void* plain = open("dltensor")) return *static_cast<const dlpack::Tensor*>(plain);
   const auto* managed = static_cast<const dlpack::ManagedTensor*>(open("dltensor_versioned"));
-  if (managed == nullptr || managed->version.major != 1) {
-    throw nb::type_error(fmt::format("{}'s __dlpack__ gave no tensor of DLPack 1", name).c_str());
-  }
-  if (written && (managed->flags & (managed->read_only | managed->copied)) != 0) {
-    throw InvalidArgument(fmt::format("{} is read-only", name));
-  }
+  if (managed == nullptr || managed->version.major != 1)
+    refuse_kind("{}'s __dlpack__ gave no tensor of DLPack 1", name);
+  if (written && (managed->flags & (managed->read_only | managed->copied)) != 0)
+    refuse("{} is read-only", name);
   return managed->tensor;
 }
 
 Array Exchange::array_of(const dlpack::Tensor& tensor, std::string_view name, Holds holds) const {
   require_same(plain_device(tensor.device, name), name, device_, first_name_);
   const DType dtype = type_of(tensor.dtype, name, holds);
-  if (tensor.ndim > max_dimensions) {
-    throw InvalidArgument(fmt::format("{} has {} dimensions, and the limit is {}", name,
-                                      tensor.ndim, max_dimensions));
-  }
+  if (tensor.ndim > max_dimensions)
+    refuse("{} has {} dimensions, and the limit is {}", name, tensor.ndim, max_dimensions);
   Array array{name, static_cast<std::byte*>(tensor.data) + tensor.byte_offset, dtype,
               Shape(tensor.shape, tensor.shape + tensor.ndim), Shape(tensor.ndim)};
   // Strides that are never stepped along may be anything, and stay 0 here.
-  std::int64_t packed = array.empty() ? 0 : 1;
+  int64_t packed = array.empty() ? 0 : 1;
   for (int i = tensor.ndim - 1; i >= 0 && packed != 0; --i) {
     if (array.shape[i] > 1)
       array.strides[i] =
@@ -277,9 +262,8 @@ nb::object Exchange::make(nb::handle shape, nb::handle dtype, bool channels_last
   if (!kind_.is_none()) return kind_.attr(empty)(like_, shape, dtype, channels_last);
   Shape strides(nb::len(shape), 1);
   for (std::size_t i = strides.size(); i-- > 1;)
-    strides[i - 1] =
-        strides[i] * std::min(nb::cast<std::int64_t>(shape[i]),
-                              (std::int64_t{1} << 62) / std::max<std::int64_t>(strides[i], 1));
+    strides[i - 1] = strides[i] * std::min(nb::cast<int64_t>(shape[i]),
+                                           (int64_t{1} << 62) / std::max<int64_t>(strides[i], 1));
   return nb::make_tuple(shape, python_shape(strides), dtype);
 }
 
@@ -293,8 +277,7 @@ void Exchange::check_memory() {
   const nb::object was_freed = kind_.attr("was_freed");
   for (const auto& [object, name] : std::exchange(unchecked_, {})) {
     if (was_freed(object).ptr() != Py_True) continue;
-    throw InvalidArgument(fmt::format(
-        "{}'s storage has been freed or shrunk, as FSDP leaves a weight between uses", name));
+    refuse("{}'s storage has been freed or shrunk, as FSDP leaves a weight between uses", name);
   }
 }
 
@@ -302,7 +285,7 @@ bool Exchange::borrow(const Device& device, std::size_t bytes) {
   const nb::gil_scoped_acquire gil;
   static const nb::handle for_graphs = nb::str("allocates_for_graphs").release();
   if (kind_.attr(for_graphs).ptr() != Py_True && device.is_capturing(stream_)) return false;
-  auto count = static_cast<std::int64_t>(bytes);
+  auto count = static_cast<int64_t>(bytes);
   dlpack::Tensor prototype{nullptr, device_, 1, {dlpack::unsigned_integer, 8, 1},
                            &count,  nullptr, 0};
   dlpack::ManagedTensor* managed = nullptr;

@@ -5,8 +5,6 @@
 
 #include <boost/container/small_vector.hpp>
 #include <list>
-#include <memory>
-#include <vector>
 
 #include "array.hpp"
 #include "dlpack.hpp"
@@ -15,6 +13,12 @@
 namespace gemmloom::python {
 
 namespace nb = nanobind;
+
+/// Raises a TypeError.
+template <class... Values>
+[[noreturn]] void refuse_kind(fmt::format_string<Values...> text, Values&&... values) {
+  throw nb::type_error(fmt::format(text, std::forward<Values>(values)...).c_str());
+}
 
 /// As frameworks name it: "bfloat16".
 std::string_view python_name(DType dtype);

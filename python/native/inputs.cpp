@@ -4,8 +4,6 @@
 namespace gemmloom::python {
 namespace {
 
-using std::int64_t;
-
 /// A Coding of _quantized/coding.py.
 struct Coding {
   nb::handle data, scale, zero_point, group_index, outer_scale;
@@ -36,8 +34,7 @@ struct Coding {
 
 void require_matrix(const Array& array) {
   if (array.dimensions() >= 2) return;
-  throw InvalidArgument(fmt::format("{} has shape {}, and needs at least two dimensions",
-                                    array.name, text_of(array.shape)));
+  refuse("{} has shape {}, and needs at least two dimensions", array.name, text_of(array.shape));
 }
 
 Array read_codes(Exchange& exchange, const Coding& coding, std::string_view name) {
@@ -63,8 +60,7 @@ Array read_codes(Exchange& exchange, const Coding& coding, std::string_view name
 
 View view_of(const Array& array) {
   const int rank = array.dimensions();
-  if (rank > 3)
-    throw InvalidArgument(fmt::format("{} has {} dimensions, and can have 3", array.name, rank));
+  if (rank > 3) refuse("{} has {} dimensions, and can have 3", array.name, rank);
   const auto extent = [&](int back) { return back <= rank ? array.shape[rank - back] : 1; };
   return as_packed({array.data, array.dtype, extent(2), extent(1), array.stride(rank - 2),
                     array.stride(rank - 1), extent(3), array.stride(rank - 3)});
@@ -121,10 +117,9 @@ void Call::add_grid(ArraySet& arrays, Role as, nb::handle object, const Array& c
   Shape wanted = blocks.grid(codes.shape);
   if (any_columns) wanted.back() = grid.shape.back();
   if (!broadcasts_to(grid.shape, wanted) ||
-      (!outer && !std::equal(wanted.end() - 2, wanted.end(), grid.shape.end() - 2))) {
-    throw InvalidArgument(fmt::format("{}'s {} has shape {}, but must have shape {}", codes.name,
-                                      grid.name, text_of(grid.shape), text_of(wanted)));
-  }
+      (!outer && !std::equal(wanted.end() - 2, wanted.end(), grid.shape.end() - 2)))
+    refuse("{}'s {} has shape {}, but must have shape {}", codes.name, grid.name,
+           text_of(grid.shape), text_of(wanted));
   arrays.add(as, grid);
 }
 
@@ -136,14 +131,12 @@ void Call::add_factor(ArraySet& arrays, Role role, nb::handle object, std::strin
   const Format& format = coding.format;
   const bool shuffled = !coding.preshuffled.empty(), indexed = !coding.group_index.is_none();
   if (shuffled && role != Role::b)
-    throw nb::type_error(
-        fmt::format("{} is preshuffled, which only a weight can be", name).c_str());
-  if (coding.transposed == k_is_last && (shuffled || indexed || is_4_bit(format.codes))) {
-    throw InvalidArgument(fmt::format(
+    refuse_kind("{} is preshuffled, which only a weight can be", name);
+  if (coding.transposed == k_is_last && (shuffled || indexed || is_4_bit(format.codes)))
+    refuse(
         "{} is 4-bit, preshuffled or has a group_index, so its data's rows must run along K: use "
         "linear(x, weight) or matmul(x, weight.mT), with a weight of (N, K)",
-        name));
-  }
+        name);
   const Array codes = read_codes(exchange, coding, name);
   const Role scale = scale_of(role);
   arrays.add(role, codes);
@@ -167,10 +160,9 @@ void Call::check_use(nb::handle weight, std::string_view name, DType input, Gate
   const Shape use = Coding::of(weight).preshuffled;
   if (use.empty() || (static_cast<DType>(use[0]) == input && static_cast<Gate>(use[1]) == gate))
     return;
-  throw InvalidArgument(fmt::format(
-      "{} was preshuffled for {} activations and the gate {}, but this call has {} and {}", name,
-      python_name(static_cast<DType>(use[0])), name_of(static_cast<Gate>(use[1])),
-      python_name(input), name_of(gate)));
+  refuse("{} was preshuffled for {} activations and the gate {}, but this call has {} and {}", name,
+         python_name(static_cast<DType>(use[0])), name_of(static_cast<Gate>(use[1])),
+         python_name(input), name_of(gate));
 }
 
 std::optional<Array> Call::addend(std::string_view name, DType result, const Shape& shape) {

@@ -4,7 +4,7 @@
 
 #include <atomic>
 
-#include "repeats.hpp"
+#include "call.hpp"
 
 namespace gemmloom::python {
 namespace {
@@ -69,7 +69,7 @@ class GraphWatch {
 }  // namespace
 }  // namespace gemmloom::python
 
-NB_MODULE(_native, module) {
+NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param)
   nanobind::register_exception_translator([](const std::exception_ptr& thrown, void* /*payload*/) {
     try {
       std::rethrow_exception(thrown);

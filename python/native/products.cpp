@@ -4,8 +4,6 @@
 namespace gemmloom::python {
 namespace {
 
-using std::int64_t;
-
 /// The bias and the residual have these names for every caller.
 constexpr OperandNames matmul_names{"a", "b", "c", "out", "bias", "residual"};
 constexpr OperandNames linear_names{"x", "weight", "bias", "out", "bias", "residual"};
@@ -31,7 +29,7 @@ DType check_types(Call& call, const ArraySet& arrays, nb::handle weight) {
   }
   const Format* input = call.format("input_format");
   if (input != nullptr && is_code(a.dtype))
-    throw InvalidArgument("x is already a Quantized, so there can be no input_format");
+    refuse("x is already a Quantized, so there can be no input_format");
   if (input != nullptr) call.options.input_format = input->name;
   const DType dtype = call.result_type(a, b);
   call.check_use(weight, b.name, input != nullptr ? input->codes : a.dtype, call.options.gate);
@@ -41,16 +39,15 @@ DType check_types(Call& call, const ArraySet& arrays, nb::handle weight) {
 int64_t gated_width(const Array& weight, int64_t n, Gate gate) {
   if (gate == Gate::none) return n;
   if (n % 2 == 0) return n / 2;
-  throw InvalidArgument(fmt::format("{} has shape {}, but a gate needs a weight of an even N",
-                                    weight.name, text_of(weight.shape)));
+  refuse("{} has shape {}, but a gate needs a weight of an even N", weight.name,
+         text_of(weight.shape));
 }
 
 /// Adds D. Its blocks, if it is quantised, are as wide as those of the weight, which is N x K.
 void add_result(Call& call, ArraySet& arrays, const Shape& shape, DType dtype) {
   const Format* format = call.format("out_format");
   if (format == nullptr) return arrays.add(Role::d, call.result(shape, dtype));
-  if (shape.size() < 2)
-    throw InvalidArgument("with out_format, x must be an array of at least 2 dimensions");
+  if (shape.size() < 2) refuse("with out_format, x must be an array of at least 2 dimensions");
   const int64_t width = format->block > 0                 ? format->block
                         : arrays.has(Role::b_group_index) ? 0
                                                           : arrays.b_blocks.columns;
@@ -72,9 +69,8 @@ bool place_bias(ArraySet& arrays, Options& options) {
     return true;
   }
   if (!by_rows) return false;
-  throw InvalidArgument(
-      fmt::format("bias has shape {}, but with c or a gate it must be the same for every row",
-                  text_of(bias.shape)));
+  refuse("bias has shape {}, but with c or a gate it must be the same for every row",
+         text_of(bias.shape));
 }
 
 /// Each batched product checks its own operands exactly. This covers one's writes to another's.
@@ -85,7 +81,7 @@ void check_apart(const ArraySet& arrays, bool reads_c) {
     const bool in_place =
         input.data == out.data && input.shape == out.shape && input.strides == out.strides;
     if (in_place && (role == Role::c || role == Role::residual)) continue;
-    throw InvalidArgument(fmt::format("out overlaps {}: give out memory of its own", input.name));
+    refuse("out overlaps {}: give out memory of its own", input.name);
   }
 }
 
@@ -150,7 +146,7 @@ void product(Call& call) {
 
 void grouped_linear(Call& call) {
   const bool masked = call.has("counts");
-  if (masked == call.has("offsets")) throw InvalidArgument("give offsets or counts, but not both");
+  if (masked == call.has("offsets")) refuse("give offsets or counts, but not both");
   Options& options = call.options;
   ArraySet arrays;
   call.add_factor(arrays, Role::a, call.at("x"), "x", true);
@@ -246,8 +242,7 @@ void moe(Call& call) {
   Routing routing{view_of(ids), view_of(weights)};
   if (const Format* format = call.format("input_format")) {
     if (format->block > 0 || !is_fp8(format->codes))
-      throw InvalidArgument(
-          fmt::format("input_format must be an FP8 type, not '{}'", format->name));
+      refuse("input_format must be an FP8 type, not '{}'", format->name);
     routing.input_format = format->codes;
   }
   call.result_type(x, gate_up);

@@ -1,6 +1,5 @@
-#include "repeats.hpp"
+#include "call.hpp"
 
-#include <bit>
 #include <boost/container/small_vector.hpp>
 
 namespace gemmloom::python {
@@ -10,7 +9,7 @@ using boost::container::small_vector;
 
 /// A call's own key gives the results to make. With their addresses added, it gives the program.
 struct Entry {
-  std::vector<std::int64_t> words;
+  std::vector<int64_t> words;
   std::vector<nb::object> objects;
   std::vector<Result> results;
   std::shared_ptr<const Program> program;
@@ -28,12 +27,12 @@ class Key {
       place++ < operation.arrays ? add_arrays(argument) : add_option(argument);
   }
 
-  void add(std::int64_t word) { words_.push_back(word); }
+  void add(int64_t word) { words_.push_back(word); }
 
   void add(const dlpack::Tensor& tensor) {
     add_address(static_cast<std::byte*>(tensor.data) + tensor.byte_offset);
-    add(std::bit_cast<std::int64_t>(tensor.device));
-    add(std::int64_t{tensor.ndim} << 33 | std::int64_t{tensor.strides != nullptr} << 32 |
+    add(std::bit_cast<int64_t>(tensor.device));
+    add(int64_t{tensor.ndim} << 33 | int64_t{tensor.strides != nullptr} << 32 |
         std::bit_cast<std::uint32_t>(tensor.dtype));
     words_.insert(words_.end(), tensor.shape, tensor.shape + tensor.ndim);
     if (tensor.strides != nullptr)
@@ -95,7 +94,7 @@ class Key {
     if (value.is_none() || object == Py_True || object == Py_False) return add_address(object);
     add_address(value.type().ptr());
     if (PyFloat_CheckExact(object) != 0) {
-      add(std::bit_cast<std::int64_t>(PyFloat_AsDouble(object)));
+      add(std::bit_cast<int64_t>(PyFloat_AsDouble(object)));
     } else if (PyLong_CheckExact(object) != 0) {
       int overflow = 0;
       add(PyLong_AsLongLongAndOverflow(object, &overflow));
@@ -123,12 +122,12 @@ class Key {
     // Never destroyed: at exit, the driver may already be gone.
     static auto& entries = *new std::array<Entry, 1 << bits>;
     std::uint64_t hash = 0;
-    for (const std::int64_t word : words_) hash = std::rotl(hash, 11) + word;
+    for (const int64_t word : words_) hash = std::rotl(hash, 11) + word;
     return entries[(hash ^ hash >> 32) * 0x9e37'79b9'7f4a'7c15 >> (64 - bits)];
   }
 
   const Operation& operation_;
-  small_vector<std::int64_t, 192> words_;
+  small_vector<int64_t, 192> words_;
   small_vector<nb::handle, 8> objects_;
 };
 

@@ -24,19 +24,17 @@ Convolution convolution_of(const Call& call) {
   const auto steps = [&](const char* name) {
     TensorSizes values = call.numbers(name);
     if (!values.empty()) return values;
-    throw InvalidArgument(
-        fmt::format("{} has no values: give one, or one for each spatial dimension", name));
+    refuse("{} has no values: give one, or one for each spatial dimension", name);
   };
   const TensorSizes groups = call.numbers("groups");
-  if (groups.size() != 1) throw nb::type_error("groups must be one whole number");
+  if (groups.size() != 1) refuse_kind("groups must be one whole number");
   Convolution convolution{steps("stride"), {0}, steps("dilation"), groups[0]};
   if (!nb::isinstance<nb::str>(call.at("padding"))) {
     convolution.padding = steps("padding");
     return convolution;
   }
   const auto word = call.option<std::string_view>("padding", "a string");
-  if (word != "same" && word != "valid")
-    throw InvalidArgument(fmt::format("padding must be same or valid, not '{}'", word));
+  if (word != "same" && word != "valid") refuse("padding must be same or valid, not '{}'", word);
   convolution.same_padding = word == "same";
   return convolution;
 }

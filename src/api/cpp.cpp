@@ -1,6 +1,4 @@
 // The public C++ interface.
-#include <fmt/core.h>
-
 #include "operations/operations.hpp"
 #include "operations/precompile.hpp"
 #include "support/files.hpp"
@@ -26,9 +24,8 @@ class PreshuffledUse {
     if (found == by_address().end()) return;
     const PreshuffledUse& made = found->second;
     if (made.weight_ != weight_ || (made.a_dtype_ == a_dtype_ && made.gate_ == gate_)) return;
-    throw InvalidArgument(fmt::format(
-        "B was preshuffled for an A of {} and the gate {}, but this product has {} and {}",
-        name_of(made.a_dtype_), name_of(made.gate_), name_of(a_dtype_), name_of(gate_)));
+    refuse("B was preshuffled for an A of {} and the gate {}, but this product has {} and {}",
+           name_of(made.a_dtype_), name_of(made.gate_), name_of(a_dtype_), name_of(gate_));
   }
 
  private:
@@ -40,7 +37,7 @@ class PreshuffledUse {
   static inline std::mutex mutex;
   DType a_dtype_;
   Gate gate_;
-  std::tuple<DType, std::int64_t, std::int64_t, std::int64_t> weight_;
+  std::tuple<DType, int64_t, int64_t, int64_t> weight_;
 };
 
 namespace {
@@ -59,8 +56,7 @@ DType multiplied(DType a_dtype, const Options& options) {
 }
 
 LaunchPlan plan_for(const ConstView& a, const ConstView& b, const View& d, const Options& options) {
-  if (!options.input_format.empty())
-    throw InvalidArgument("a plan takes no input_format: quantize A first");
+  if (!options.input_format.empty()) refuse("a plan takes no input_format: quantize A first");
   return plan_for(open_device({}, options.emulate), describe(a, b, d, options), options);
 }
 
@@ -126,7 +122,7 @@ void preshuffle(DType a_dtype, const ConstView& b, void* to, const Options& opti
   PreshuffledUse(a_dtype, b, options.gate).remember(to);
 }
 
-void precompile(const std::string& recording, std::int64_t most_rows) {
+void precompile(const std::string& recording, int64_t most_rows) {
   std::optional<Heights> wider;
   if (most_rows != 0) wider = parse_heights(fmt::format("1..{}", most_rows), "the range of M");
   Precompiler kernels(open_device().chip(), /*emulate=*/false);

@@ -1,10 +1,7 @@
 #include "backend/device.hpp"
 
-#include <fmt/core.h>
-
-#include "backend/cuda/device.hpp"
 #include "backend/emulator/device.hpp"
-#include "backend/hip/device.hpp"
+#include "backend/runtime.hpp"
 #include "support/memo.hpp"
 
 namespace gemmloom {
@@ -33,10 +30,8 @@ Device& open_device(std::string_view chip, bool emulate) {
 }
 
 void with_gpu(bool amd, int ordinal, const std::function<void(Device&)>& use) {
-  if (!(amd ? hip::with_gpu(ordinal, use) : cuda::with_gpu(ordinal, use))) {
-    throw Error(
-        fmt::format("cannot reach GPU {}: {}", ordinal, amd ? hip::absence() : cuda::absence()));
-  }
+  if (!(amd ? hip::with_gpu(ordinal, use) : cuda::with_gpu(ordinal, use)))
+    fail("cannot reach GPU {}: {}", ordinal, amd ? hip::absence() : cuda::absence());
 }
 
 std::string why_emulated(std::string_view chip) {

@@ -1,15 +1,6 @@
 // A place where kernels run: one GPU, or the emulator.
 #pragma once
 
-#include <array>
-#include <cstddef>
-#include <cstdint>
-#include <functional>
-#include <memory>
-#include <span>
-#include <string>
-#include <string_view>
-
 #include "gemmloom/kernel/core/handles.hpp"
 #include "jit/source.hpp"
 #include "problem/chip.hpp"
@@ -18,7 +9,7 @@ namespace gemmloom {
 
 /// A tensor of three dimensions for TMA, innermost first. Loads past its edge give zeros.
 struct TensorShape {
-  detail::Type type = detail::Type::bf16;  // loads of tf32 round to nearest; codes count in bytes
+  Type type = Type::bf16;  // loads of tf32 round to nearest; codes count in bytes
   std::array<std::uint64_t, 3> extents{};
   std::array<std::uint64_t, 2> stride_bytes{};  // of the outer two
   std::array<std::uint32_t, 2> box{};           // of the inner two; the third is 1
@@ -57,10 +48,11 @@ using Memory = std::shared_ptr<std::byte>;
 /// Safe to use from many threads. Failures throw Error.
 class Device {
  public:
+  explicit Device(Chip chip) : chip_(std::move(chip)) {}
   virtual ~Device() = default;
 
-  [[nodiscard]] virtual const Chip& chip() const = 0;
-  [[nodiscard]] virtual bool emulated() const = 0;
+  [[nodiscard]] const Chip& chip() const { return chip_; }
+  [[nodiscard]] virtual bool emulated() const { return false; }
   /// See dry_run.hpp.
   [[nodiscard]] virtual bool dry() const { return false; }
   /// For people: "NVIDIA H100 80GB HBM3", or "CPU emulator of h100".
@@ -93,6 +85,9 @@ class Device {
   virtual void copy(void* to, const void* from, std::size_t bytes) = 0;
   virtual void fill(void* to, std::uint8_t byte, std::size_t bytes) = 0;
   virtual void synchronize() = 0;
+
+ private:
+  Chip chip_;
 };
 
 /// The calling thread's GPU, unless `emulate` is set, there is none, or `chip` names another chip:

@@ -2,13 +2,12 @@
 
 #include <atomic>
 
-#include "gemmloom/gemmloom.hpp"
 #include "support/memo.hpp"
 
 namespace gemmloom {
 namespace {
 
-[[noreturn]] void refuse_to_run() { throw Error("a dry run cannot run"); }
+[[noreturn]] void refuse_to_run() { fail("a dry run cannot run"); }
 
 struct DryKernel final : Kernel {
   explicit DryKernel(KernelSource text) : source(std::move(text)) {}
@@ -19,12 +18,10 @@ struct DryKernel final : Kernel {
 
 class DryRun final : public Device {
  public:
-  explicit DryRun(Chip chip) : chip_(std::move(chip)) {}
+  using Device::Device;
 
-  [[nodiscard]] const Chip& chip() const override { return chip_; }
-  [[nodiscard]] bool emulated() const override { return false; }
   [[nodiscard]] bool dry() const override { return true; }
-  [[nodiscard]] std::string name() const override { return chip_.name; }
+  [[nodiscard]] std::string name() const override { return chip().name; }
 
   std::shared_ptr<const Kernel> load(const KernelSource& source) override {
     return std::make_shared<DryKernel>(source);
@@ -45,7 +42,6 @@ class DryRun final : public Device {
   void synchronize() override { refuse_to_run(); }
 
  private:
-  Chip chip_;
   std::atomic<std::uintptr_t> next_ = 1 << 20;
 };
 

@@ -1,9 +1,7 @@
 // What verification and timing need of a vendor's runtime. Calls go to the thread's current GPU.
 #pragma once
 
-#include <memory>
-#include <string>
-
+#include "backend/device.hpp"
 #include "jit/compile.hpp"
 
 namespace gemmloom {
@@ -37,6 +35,22 @@ class Runtime {
   [[nodiscard]] virtual Handle instantiate(void* graph, void* stream) const = 0;
   virtual void launch_graph(void* instance, void* stream) const = 0;
 };
+
+// Each vendor's back end has these. No header of the vendor's is needed to call them.
+#define GEMMLOOM_BACK_END                                                  \
+  /* The calling thread's GPU, or null if there is no driver or no GPU. */ \
+  Device* current_device();                                                \
+  /* As gemmloom::with_gpu. False if there is no GPU. */                   \
+  bool with_gpu(int ordinal, const std::function<void(Device&)>& use);     \
+  /* Which of the two is missing, if current_device() is null. */          \
+  std::string absence();                                                   \
+  const Runtime& runtime();
+namespace cuda {
+GEMMLOOM_BACK_END
+}
+namespace hip {
+GEMMLOOM_BACK_END
+}
 
 /// The runtime of the chip's vendor.
 const Runtime& runtime_of(const Chip& chip);

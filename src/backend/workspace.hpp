@@ -1,10 +1,7 @@
 // Scratch memory for calls that bring none, on any GPU. Nothing here waits for the caller's work.
 #pragma once
 
-#include <cstddef>
-#include <cstdint>
-#include <functional>
-#include <mutex>
+#include "support/basics.hpp"
 
 namespace gemmloom {
 
@@ -17,13 +14,23 @@ class Workspaces {
   virtual ~Workspaces() = default;
 
   /// As Device::with_workspace. The thread's capture mode must be relaxed.
-  void lend(std::size_t bytes, void* stream, const std::function<void(void*)>& use);
+  void lend(std::size_t bytes, void* stream, const std::function<void(void*)>& use) {
+    if (bytes == 0) return use(nullptr);
+    if (void* owned = for_graph(bytes, stream)) return use(owned);
+    const auto end_loan = [&](void* memory) { give_back(memory, stream); };
+    const std::unique_ptr<void, decltype(end_loan)> memory(borrow(pool(), bytes, stream), end_loan);
+    use(memory.get());
+  }
 
   /// Frees what no work can use any more.
   void release() { trim(pool()); }
 
  protected:
-  void* pool();
+  void* pool() {
+    const std::lock_guard lock(pool_mutex_);
+    if (pool_ == nullptr) pool_ = make_pool();
+    return pool_;
+  }
 
  private:
   /// A stream-ordered pool that never makes one stream wait for another.

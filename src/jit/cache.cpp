@@ -1,15 +1,11 @@
 // An entry is one file, named by its key: a line "<checksum> <bytes of image>", the image, the log.
-#include "jit/cache.hpp"
-
-#include <fmt/core.h>
+#include "jit/compiler.hpp"
 
 #include <boost/uuid/name_generator_sha1.hpp>
 #include <boost/uuid/uuid_io.hpp>
-#include <cstdlib>
 #include <filesystem>
 #include <sstream>
 
-#include "gemmloom/gemmloom.hpp"
 #include "support/files.hpp"
 #include "support/log.hpp"
 
@@ -27,7 +23,7 @@ fs::path cache_folder() {
   if (fs::path folder = path_in("GEMMLOOM_CACHE_DIR"); !folder.empty()) return folder;
   if (const fs::path base = path_in("XDG_CACHE_HOME"); !base.empty()) return base / "gemmloom";
   if (const fs::path home = path_in("HOME"); !home.empty()) return home / ".cache/gemmloom";
-  throw Error("there is no cache folder: set GEMMLOOM_CACHE_DIR");
+  fail("there is no cache folder: set GEMMLOOM_CACHE_DIR");
 }
 
 /// Covers the key too, so that one entry cannot stand in for another.
@@ -71,10 +67,8 @@ void write_cached(const std::string& key, const Binary& binary, bool required) {
     replace_file(folder / key, fmt::format("{} {}\n{}{}", checksum(key, binary),
                                            binary.image.size(), binary.image, binary.log));
   } catch (const std::runtime_error& error) {
-    if (required) {
-      throw Error(fmt::format("the cache cannot keep a kernel (GEMMLOOM_CACHE_DIR moves it): {}",
-                              error.what()));
-    }
+    if (required)
+      fail("the cache cannot keep a kernel (GEMMLOOM_CACHE_DIR moves it): {}", error.what());
     log_line("not cached: {}", error.what());
   }
 }

@@ -1,14 +1,8 @@
 #include "jit/compile.hpp"
 
-#include <fmt/core.h>
-
 #include <chrono>
-#include <cstring>
 
-#include "gemmloom/gemmloom.hpp"
-#include "jit/cache.hpp"
 #include "jit/compiler.hpp"
-#include "jit/elf.hpp"
 #include "support/log.hpp"
 
 namespace gemmloom::jit {
@@ -67,7 +61,7 @@ Binary compile(const Compiler& compiler, const KernelSource& source, Caching cac
   Binary binary = compiler.compile(source, snapshot.headers(), compiler.flags);
   if (binary.image.empty()) {
     const std::string log = binary.log.substr(0, binary.log.find_last_not_of('\n') + 1);
-    throw Error(fmt::format("{} does not compile for {}:\n{}", source.name, compiler.target, log));
+    fail("{} does not compile for {}:\n{}", source.name, compiler.target, log);
   }
   if (caching != Caching::bypass) write_cached(key, binary, caching == Caching::require);
   report("compiled");
@@ -91,9 +85,8 @@ detail::Footprint footprint_of(const Binary& binary) {
   const std::string_view bytes = symbol_bytes(binary.image, "gemmloom_footprint");
   detail::Footprint footprint{};
   if (bytes.size() == sizeof footprint) std::memcpy(&footprint, bytes.data(), bytes.size());
-  if (footprint.tag != detail::Footprint::expected_tag) {
-    throw Error("the kernel was not exported with GEMMLOOM_KERNEL");
-  }
+  if (footprint.tag != detail::Footprint::expected_tag)
+    fail("the kernel was not exported with GEMMLOOM_KERNEL");
   return footprint;
 }
 

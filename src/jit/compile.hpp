@@ -1,10 +1,6 @@
 // Turns a kernel's text into machine code. Safe to call from many threads and processes at once.
 #pragma once
 
-#include <cstddef>
-#include <functional>
-#include <string>
-
 #include "gemmloom/kernel/core/handles.hpp"
 #include "jit/source.hpp"
 #include "problem/chip.hpp"
@@ -31,6 +27,10 @@ bool nvrtc_available();
 
 /// Differs whenever the text or any header differs, edits to a user's files included.
 std::string fingerprint(const KernelSource& source);
+
+/// The code of a function, or the first value of a variable; empty if the ELF file defines no
+/// `name`.
+std::string_view symbol_bytes(std::string_view image, std::string_view name);
 
 /// Throws unless the text exported a kernel with GEMMLOOM_KERNEL.
 detail::Footprint footprint_of(const Binary& binary);

@@ -1,9 +1,7 @@
-// What the cache needs of a compiler.
+// The compilers, and their binaries on disk. Any number of processes share that cache, which is
+// only ever a help: a damaged entry is a miss, and one that cannot be written is dropped unless
+// required.
 #pragma once
-
-#include <functional>
-#include <string>
-#include <vector>
 
 #include "jit/compile.hpp"
 #include "jit/headers.hpp"
@@ -24,5 +22,14 @@ struct Compiler {
 Compiler host_compiler();
 Compiler nvrtc_compiler(const Chip& chip);
 Compiler amd_compiler(const Chip& chip);
+
+constexpr std::size_t max_binary_bytes = std::size_t{256} << 20;
+
+/// A name for these strings in this order, fit for a file.
+std::string digest_of(const std::vector<std::string_view>& parts);
+
+/// `key` is a digest of all that the binary depends on.
+std::optional<Binary> read_cached(const std::string& key);
+void write_cached(const std::string& key, const Binary& binary, bool required = false);
 
 }  // namespace gemmloom::jit

@@ -1,8 +1,4 @@
 // The compilers that run as programs: the host's for the emulator, and clang for AMD GPUs.
-#include <fmt/core.h>
-
-#include "gemmloom/gemmloom.hpp"
-#include "jit/cache.hpp"
 #include "jit/compiler.hpp"
 #include "support/files.hpp"
 #include "support/process.hpp"
@@ -33,9 +29,7 @@ Binary compile_with(const std::filesystem::path& program, const KernelSource& so
 
 Compiler host_compiler() {
   const auto program = find_program("c++");
-  if (!program) {
-    throw Error("the emulator compiles kernels with c++, which is not on PATH: install g++");
-  }
+  if (!program) fail("the emulator compiles kernels with c++, which is not on PATH: install g++");
   return {
       .target = "the emulator",
       .version = file_version(*program),
@@ -51,11 +45,10 @@ Compiler host_compiler() {
 
 Compiler amd_compiler(const Chip& chip) {
   const auto program = find_program("clang++-22");
-  if (!program) {
-    throw Error(
+  if (!program)
+    fail(
         "AMD kernels are compiled with clang++-22, which is not on PATH: install clang-22 and "
         "lld-22");
-  }
   const std::string target = name_of(chip.target);
   return {
       .target = target,

@@ -1,18 +1,13 @@
-#include "jit/elf.hpp"
+#include "jit/compile.hpp"
 
 #include <elf.h>
-
-#include <cstring>
-
-#include "gemmloom/gemmloom.hpp"
 
 namespace gemmloom::jit {
 namespace {
 
 std::string_view slice(std::string_view image, std::size_t offset, std::size_t bytes) {
-  if (offset > image.size() || bytes > image.size() - offset) {
-    throw Error("a compiled kernel is not a whole ELF file");
-  }
+  if (offset > image.size() || bytes > image.size() - offset)
+    fail("a compiled kernel is not a whole ELF file");
   return image.substr(offset, bytes);
 }
 

@@ -1,10 +1,5 @@
 #include "jit/headers.hpp"
 
-#include <fmt/core.h>
-
-#include <algorithm>
-
-#include "gemmloom/gemmloom.hpp"
 #include "support/files.hpp"
 
 namespace gemmloom::jit {
@@ -29,18 +24,14 @@ void overlay(Headers& headers, const fs::path& folder) {
   const auto is_replaced = [&](const Header& header) {
     return exists(folder / header.name.substr(kernel_prefix.size()));
   };
-  if (std::ranges::none_of(headers, is_replaced)) {
-    throw Error(
-        fmt::format("{} is not a copy of include/gemmloom/kernel: {}", folder.string(),
-                    is_directory(folder) ? "it has none of its headers" : "no such folder"));
-  }
+  if (std::ranges::none_of(headers, is_replaced))
+    fail("{} is not a copy of include/gemmloom/kernel: {}", folder.string(),
+         is_directory(folder) ? "it has none of its headers" : "no such folder");
   int entries = 0;
   for (const fs::path& file :
        fs::recursive_directory_iterator(folder, fs::directory_options::follow_directory_symlink)) {
-    if (++entries > max_folder_entries) {
-      throw Error(
-          fmt::format("{} is over the limit of {} files", folder.string(), max_folder_entries));
-    }
+    if (++entries > max_folder_entries)
+      fail("{} is over the limit of {} files", folder.string(), max_folder_entries);
     const bool hidden = file.filename().string().starts_with('.');  // an editor's lock, say
     if (file.extension() != ".hpp" || hidden) continue;
     const std::string name = (kernel_prefix / file.lexically_relative(folder)).string();
@@ -57,8 +48,7 @@ Headers headers_of(const KernelTree& tree) {
   try {
     if (!tree.kernel_dir.empty()) overlay(headers, tree.kernel_dir);
   } catch (const fs::filesystem_error& error) {
-    throw Error(
-        fmt::format("cannot read {}: {}", tree.kernel_dir.string(), error.code().message()));
+    fail("cannot read {}: {}", tree.kernel_dir.string(), error.code().message());
   }
   if (!tree.pipeline_file.empty()) {
     headers.push_back(read_header("user_pipeline.hpp", tree.pipeline_file));

@@ -1,10 +1,6 @@
 // The headers that a kernel's text may include.
 #pragma once
 
-#include <string>
-#include <string_view>
-#include <vector>
-
 #include "jit/source.hpp"
 
 namespace gemmloom::jit {

@@ -1,10 +1,8 @@
 #include <sched.h>
 
-#include <algorithm>
 #include <atomic>
 #include <exception>
 #include <thread>
-#include <vector>
 
 #include "jit/compile.hpp"
 

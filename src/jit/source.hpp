@@ -2,7 +2,8 @@
 #pragma once
 
 #include <filesystem>
-#include <string>
+
+#include "support/basics.hpp"
 
 namespace gemmloom {
 

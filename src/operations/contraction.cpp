@@ -1,19 +1,9 @@
-#include "operations/contraction.hpp"
 
-#include <algorithm>
-#include <cmath>
-#include <limits>
-#include <optional>
-#include <tuple>
-#include <utility>
-
-#include "gemmloom/kernel/core/numbers.hpp"
 #include "operations/tensors.hpp"
 
 namespace gemmloom {
 namespace {
 
-using std::int64_t;
 using Index = Contraction::Index;
 using Term = Contraction::Term;
 using enum Contraction::Term;
@@ -143,7 +133,7 @@ double cost_of_tiles(double tiles, int64_t depth, DType input) {
 
 double cost_of_products(const Route& route) {
   const auto tiles = [](const Level& side) {
-    return static_cast<double>(detail::ceil_div(side.extent, cost::tile));
+    return static_cast<double>(ceil_div(side.extent, cost::tile));
   };
   const auto launches = static_cast<double>(route.launches());
   double total = cost_of_tiles(
@@ -238,8 +228,7 @@ double least_cost(const Contraction& contraction) {
   for (const Index& index : contraction.indices)
     extents.at(static_cast<std::size_t>(role_of(index))) *= index.extent;
   const auto [batch, rows, columns, depth] = extents;
-  const int64_t tiles =
-      batch * detail::ceil_div(rows, cost::tile) * detail::ceil_div(columns, cost::tile);
+  const int64_t tiles = batch * ceil_div(rows, cost::tile) * ceil_div(columns, cost::tile);
   return cost::launch + cost_of_tiles(static_cast<double>(tiles), depth, contraction.input);
 }
 
@@ -284,17 +273,9 @@ std::pair<ConstTensor, ConstTensor> relocate(Program& program, Route& route, Ter
 }
 
 void add_route(Program& program, Route route, Options options) {
-  if (program.device().emulated()) {
-    check_emulator_limit({.m = route.rows.extent,
-                          .n = route.columns.extent,
-                          .k = route.depth.extent,
-                          .batch = route.batch.extent * route.launches(),
-                          .a = {},
-                          .b = {},
-                          .c = {},
-                          .d = {}},
-                         options.emulator_limit);
-  }
+  const double results = bytes_of(route, d) / element_bytes(route.of.output);
+  const auto depth = static_cast<double>(std::max<int64_t>(route.depth.extent, 1));
+  if (program.device().emulated()) check_emulator_limit(results * depth, options.emulator_limit);
   for (const Term term : {a, b, c}) {
     if (!route.copied(term)) continue;
     const auto [given, copy] = relocate(program, route, term);
@@ -336,7 +317,7 @@ void sum_lone_indices(Program& program, Contraction& whole, const Options& optio
     count *= index.extent;
   }
   std::erase_if(whole.indices, lone);
-  if (ones > max_extent) throw InvalidArgument("a sum cannot have 2^31 terms or more");
+  if (ones > max_extent) refuse("a sum cannot have 2^31 terms or more");
   const ConstTensor vector = reserve_tensor(program, whole.input, {ones});
   add_permute(program, {nullptr, whole.input, {0}, {0}}, vector, bits_of_one(whole.input));
   sum.data[b] = vector.data;

@@ -1,16 +1,9 @@
 // A convolution and its gradients, each as one GEMM whose A is a fold of the images.
-#include <fmt/core.h>
-
-#include <algorithm>
-#include <utility>
-
-#include "gemmloom/kernel/core/numbers.hpp"
 #include "operations/tensors.hpp"
 
 namespace gemmloom {
 namespace {
 
-using std::int64_t;
 using Axes = std::vector<Fold::Axis>;
 
 /// With fewer positions in an image, a GEMM for each would leave most of its tiles empty.
@@ -18,43 +11,34 @@ constexpr int64_t least_positions_of_a_batched_image = 64;
 
 int64_t setting(const TensorSizes& values, std::string_view name, int64_t least, std::size_t axis,
                 std::size_t axes) {
-  if (values.size() != 1 && values.size() != axes) {
-    throw InvalidArgument(
-        fmt::format("the {} has {} values: give one, or one for each of the {} spatial dimensions",
-                    name, values.size(), axes));
-  }
+  if (values.size() != 1 && values.size() != axes)
+    refuse("the {} has {} values: give one, or one for each of the {} spatial dimensions", name,
+           values.size(), axes);
   const int64_t value = values[values.size() == 1 ? 0 : axis];
-  if (value < least || value > Fold::max_reach) {
-    throw InvalidArgument(
-        fmt::format("the {} is {}: it must be from {} to 2^28", name, value, least));
-  }
+  if (value < least || value > Fold::max_reach)
+    refuse("the {} is {}: it must be from {} to 2^28", name, value, least);
   return value;
 }
 
 void check_channels(const TensorSizes& x, const TensorSizes& weight, int64_t groups) {
   if (groups < 1 || groups > max_extent)
-    throw InvalidArgument(fmt::format("groups is {}: it must be from 1 to {}", groups, max_extent));
-  if (weight[0] % groups != 0) {
-    throw InvalidArgument(
-        fmt::format("the weight has {} filters, which {} groups cannot share", weight[0], groups));
-  }
-  if (x[1] != weight[1] * groups) {
-    throw InvalidArgument(fmt::format(
-        "the input has {} channels, but a weight of the shape {} with groups = {} needs {}", x[1],
-        shape_text(weight), groups, weight[1] * groups));
-  }
+    refuse("groups is {}: it must be from 1 to {}", groups, max_extent);
+  if (weight[0] % groups != 0)
+    refuse("the weight has {} filters, which {} groups cannot share", weight[0], groups);
+  if (x[1] != weight[1] * groups)
+    refuse("the input has {} channels, but a weight of the shape {} with groups = {} needs {}",
+           x[1], shape_text(weight), groups, weight[1] * groups);
 }
 
 /// The forward convolution's axes, with no strides.
 Axes axes_of(const TensorSizes& x, const TensorSizes& weight, const Convolution& convolution) {
   check_sizes(x, "the input");
   check_sizes(weight, "the weight");
-  if (x.size() < 3 || x.size() > 2 + Fold::max_axes || weight.size() != x.size()) {
-    throw InvalidArgument(fmt::format(
+  if (x.size() < 3 || x.size() > 2 + Fold::max_axes || weight.size() != x.size())
+    refuse(
         "the input has the shape {} and the weight {}: they must be (batch, channels, ...) and "
         "(filters, channels of a group, ...), with the same 1 to 3 spatial dimensions",
-        shape_text(x), shape_text(weight)));
-  }
+        shape_text(x), shape_text(weight));
   check_channels(x, weight, convolution.groups);
   Axes axes(x.size() - 2);
   for (std::size_t i = 0; i < axes.size(); ++i) {
@@ -64,26 +48,22 @@ Axes axes_of(const TensorSizes& x, const TensorSizes& weight, const Convolution&
             .start = -setting(convolution.padding, "padding", 0, i, axes.size()),
             .step = setting(convolution.stride, "stride", 1, i, axes.size()),
             .dilation = setting(convolution.dilation, "dilation", 1, i, axes.size())};
-    if (axis.taps == 0 || axis.extent == 0) {
-      throw InvalidArgument(
-          fmt::format("the input has the shape {} and the weight {}: no spatial size can be 0",
-                      shape_text(x), shape_text(weight)));
-    }
+    if (axis.taps == 0 || axis.extent == 0)
+      refuse("the input has the shape {} and the weight {}: no spatial size can be 0",
+             shape_text(x), shape_text(weight));
     const int64_t window = (axis.taps - 1) * axis.dilation + 1;
     int64_t padded = axis.extent - 2 * axis.start;
     if (convolution.same_padding) {
       if (axis.start != 0 || axis.step != 1)
-        throw InvalidArgument(
-            "padding that keeps the input's sizes needs a stride of 1, and no other padding");
+        refuse("padding that keeps the input's sizes needs a stride of 1, and no other padding");
       axis.start = -((window - 1) / 2);
       padded += window - 1;
     }
-    if (window > padded) {
-      throw InvalidArgument(fmt::format(
+    if (window > padded)
+      refuse(
           "in spatial dimension {}, the filter spans {} with its dilation, but the input is only "
           "{} with its padding",
-          i, window, padded));
-    }
+          i, window, padded);
     axis.outputs = (padded - window) / axis.step + 1;
   }
   return axes;
@@ -100,10 +80,9 @@ TensorSizes result_shape(const TensorSizes& x, const TensorSizes& weight, const 
 Axes axes_of(const TensorSizes& x, const TensorSizes& weight, const Convolution& convolution,
              const TensorSizes& dy) {
   Axes axes = axes_of(x, weight, convolution);
-  if (const TensorSizes shape = result_shape(x, weight, axes); dy != shape) {
-    throw InvalidArgument(fmt::format("dy has the shape {}, but this convolution's result has {}",
-                                      shape_text(dy), shape_text(shape)));
-  }
+  if (const TensorSizes shape = result_shape(x, weight, axes); dy != shape)
+    refuse("dy has the shape {}, but this convolution's result has {}", shape_text(dy),
+           shape_text(shape));
   return axes;
 }
 
@@ -230,8 +209,7 @@ class Patches {
       return;
     }
     if (!foldable) {
-      channels_ =
-          detail::round_up<int64_t>(channels_, detail::vector_bytes / element_bytes(images.dtype));
+      channels_ = round_up<int64_t>(channels_, detail::vector_bytes / element_bytes(images.dtype));
       images = add_copy(program, images, 1, channels_);
       fold_ = fold_of(images, axes);
     }
@@ -306,11 +284,9 @@ void check_epilogue(TensorArguments& arguments, const Options& options) {
       element_count(with_channels(exchanged(arguments.result, 1, y.size() - 1).shape, 1));
   const auto check = [&](const ConstView& view, const std::string& name, bool fits,
                          const std::string& wanted) {
-    if (!fits || view.batch != 1) {
-      throw InvalidArgument(
-          fmt::format("{} is {}x{} with a batch of {}, but must be one matrix of {}", name,
-                      view.rows, view.columns, view.batch, wanted));
-    }
+    if (!fits || view.batch != 1)
+      refuse("{} is {}x{} with a batch of {}, but must be one matrix of {}", name, view.rows,
+             view.columns, view.batch, wanted);
     arguments.input(
         {{view.data, view.dtype, {view.rows, view.columns}, {view.row_stride, view.column_stride}},
          name});

@@ -1,16 +1,8 @@
 // Reads an einsum's subscripts, and matches them with its tensors.
-#include <fmt/core.h>
-
-#include <algorithm>
-#include <array>
-
-#include "operations/contraction.hpp"
 #include "operations/tensors.hpp"
 
 namespace gemmloom {
 namespace {
-
-using std::int64_t;
 
 /// A label is a letter, or this. Once it is expanded, its dimensions count down to 0.
 constexpr char ellipsis = '.';
@@ -18,10 +10,6 @@ constexpr bool is_letter(char label) {
   return (label >= 'a' && label <= 'z') || (label >= 'A' && label <= 'Z');
 }
 constexpr std::array<std::string_view, 3> term_names = {"a", "b", "the result"};
-
-[[noreturn]] void refuse(std::string_view cause) {
-  throw InvalidArgument(fmt::format("einsum: {}", cause));
-}
 
 /// The labels of a, of b and, if they are given, of the result.
 std::vector<std::string> read_terms(std::string_view spec) {
@@ -33,11 +21,11 @@ std::vector<std::string> read_terms(std::string_view spec) {
       terms.back() += next;
     } else if (spec.substr(at, 3) == "...") {
       if (terms.back().find(ellipsis) != std::string::npos)
-        refuse("an operand or the result has more than one '...'");
+        refuse("einsum: an operand or the result has more than one '...'");
       terms.back() += ellipsis;
       at += 2;
     } else if (next == ',' || spec.substr(at, 2) == "->") {
-      if (operands > 0) refuse("only the result's indices can follow '->'");
+      if (operands > 0) refuse("einsum: only the result's indices can follow '->'");
       if (next == '-') {
         operands = terms.size();
         ++at;
@@ -45,16 +33,16 @@ std::vector<std::string> read_terms(std::string_view spec) {
       terms.emplace_back();
     } else if (next != ' ') {
       const auto byte = static_cast<unsigned char>(next);
-      refuse(fmt::format("{} at position {} is not a letter, ',', '...' or '->'",
-                         byte > ' ' && byte < 127 ? fmt::format("'{}'", next)
-                                                  : fmt::format("the byte {:#04x}", byte),
-                         at));
+      refuse("einsum: {} at position {} is not a letter, ',', '...' or '->'",
+             byte > ' ' && byte < 127 ? fmt::format("'{}'", next)
+                                      : fmt::format("the byte {:#04x}", byte),
+             at);
     }
   }
   if (operands == 0) operands = terms.size();
   if (operands != 2)
-    refuse(fmt::format("it takes two operands, as in \"ik,kj->ij\", but the subscripts name {}",
-                       operands));
+    refuse("einsum: it takes two operands, as in \"ik,kj->ij\", but the subscripts name {}",
+           operands);
   return terms;
 }
 
@@ -88,9 +76,9 @@ class Subscripts {
     expand_ellipsis(terms_[2], unnamed);
     for (const char label : terms_[2]) {
       if (inputs.find(label) == std::string::npos)
-        refuse(fmt::format("the result's {} is in neither operand", name_of_label(label)));
+        refuse("einsum: the result's {} is in neither operand", name_of_label(label));
       if (std::ranges::count(terms_[2], label) > 1)
-        refuse(fmt::format("the result has {} more than once", name_of_label(label)));
+        refuse("einsum: the result has {} more than once", name_of_label(label));
       shape_.push_back(extent(label));
     }
     check_sizes(shape_, term_names[2]);
@@ -107,22 +95,19 @@ class Subscripts {
     check_sizes(shape, name);
     std::string& labels = terms_[operand];
     const auto letters = static_cast<std::size_t>(std::ranges::count_if(labels, is_letter));
-    if (letters > shape.size() || (letters < shape.size() && letters == labels.size())) {
-      refuse(fmt::format("the subscripts give {} {} indices, but its shape is {}", name, letters,
-                         shape_text(shape)));
-    }
+    if (letters > shape.size() || (letters < shape.size() && letters == labels.size()))
+      refuse("einsum: the subscripts give {} {} indices, but its shape is {}", name, letters,
+             shape_text(shape));
     expand_ellipsis(labels, shape.size() - letters);
     for (std::size_t i = 0; i < shape.size(); ++i) {
       const char label = labels[i];
-      if (const int64_t first = shape[labels.find(label)]; first != shape[i]) {
-        refuse(fmt::format("{} repeats {} with the sizes {} and {}: a diagonal needs one size",
-                           name, name_of_label(label), first, shape[i]));
-      }
+      if (const int64_t first = shape[labels.find(label)]; first != shape[i])
+        refuse("einsum: {} repeats {} with the sizes {} and {}: a diagonal needs one size", name,
+               name_of_label(label), first, shape[i]);
       if (shape[i] == 1) continue;
-      if (extent(label) != 1 && extent(label) != shape[i]) {
-        refuse(fmt::format("{} is {} in a and {} in b: the sizes must be equal, or one of them 1",
-                           name_of_label(label), extent(label), shape[i]));
-      }
+      if (extent(label) != 1 && extent(label) != shape[i])
+        refuse("einsum: {} is {} in a and {} in b: the sizes must be equal, or one of them 1",
+               name_of_label(label), extent(label), shape[i]);
       extents_.at(label) = shape[i];
     }
     return shape.size() - letters;

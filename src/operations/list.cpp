@@ -1,21 +1,6 @@
 // A list of unrelated products. Small ones that suit one kernel share its launches.
-#include <fmt/core.h>
-
-#include <algorithm>
-#include <cmath>
-#include <map>
-#include <memory>
-#include <optional>
-#include <span>
-#include <string>
-#include <tuple>
-#include <utility>
-
-#include "gemmloom/kernel/core/listing.hpp"
 #include "operations/operations.hpp"
-#include "operations/unused_options.hpp"
 #include "plan/operand.hpp"
-#include "plan/program.hpp"
 #include "plan/sources.hpp"
 #include "select/selector.hpp"
 #include "support/log.hpp"
@@ -25,9 +10,6 @@ namespace gemmloom {
 namespace {
 
 using detail::ListParams;
-using detail::Side;
-using detail::u32;
-using std::int64_t;
 
 /// With this many multiply-adds for each SM, a product repays a launch of its own, which has TMA.
 constexpr double fills_an_sm = 128.0 * 128 * 1024;
@@ -47,10 +29,10 @@ void use_all(Program& program, std::vector<Argument> arguments) {
   const auto start = [](const Argument& argument) { return global(argument.first).address; };
   std::ranges::stable_sort(arguments, {}, start);
   std::vector<Argument> meeting;
-  detail::u64 end = 0;
+  u64 end = 0;
   for (Argument& argument : arguments) {
     if (start(argument) >= end) program.use(std::exchange(meeting, {}));
-    end = std::max(end, start(argument) + static_cast<detail::u64>(argument.matrix.span()));
+    end = std::max(end, start(argument) + static_cast<u64>(argument.matrix.span()));
     meeting.push_back(std::move(argument));
   }
   program.use(meeting);
@@ -101,7 +83,7 @@ Problem representative(const Products& products) {
   all.n = rounded(n / work, 16);
   all.k = rounded(work / area, 16);
   const auto launches =
-      static_cast<double>(detail::ceil_div<std::size_t>(products.size(), ListParams::capacity));
+      static_cast<double>(ceil_div<std::size_t>(products.size(), ListParams::capacity));
   all.batch = rounded(area / launches / static_cast<double>(all.m * all.n), 1);
   const auto dense = [](int64_t rows, int64_t columns, bool column_major, bool aligned) {
     return Layout{column_major ? 1 : columns, column_major ? rows : 1, rows * columns, aligned};
@@ -152,7 +134,7 @@ class Launches {
 
   /// False if the kernel cannot compute it.
   bool add(const Product& product) {
-    const detail::Spec& spec = kernel_.config.spec;
+    const Spec& spec = kernel_.config.spec;
     Problem problem = product.problem;
     problem.listed = true;
     const Partition partition(problem, program_.device().chip(), kernel_.config);
@@ -184,7 +166,7 @@ class Launches {
 
   void flush() {
     if (count_ == 0) return;
-    program_.add(*kernel_.kernel, workgroups_,
+    program_.add(kernel_.kernel, workgroups_,
                  [params = params_](const Program::Places&) { return params; });
     count_ = workgroups_ = 0;
   }
@@ -233,9 +215,10 @@ void add_list(Program& program, const std::vector<ListedProduct>& products,
     Problem problem;
     try {
       problem = describe(a, b, d, options);
-      if (program.device().emulated()) check_emulator_limit(problem, options.emulator_limit);
+      if (program.device().emulated())
+        check_emulator_limit(problem.multiply_adds(), options.emulator_limit);
     } catch (const InvalidArgument& error) {
-      throw InvalidArgument(fmt::format("product {}: {}", i, error.what()));
+      refuse("product {}: {}", i, error.what());
     }
     if (problem.empty()) continue;
     arguments.push_back({problem.matrix_a(), a.data, fmt::format("product {}'s A", i)});

@@ -1,16 +1,13 @@
 // One product, whose A may first be quantised.
-#include <fmt/core.h>
-
 #include "operations/operations.hpp"
 #include "problem/views.hpp"
 
 namespace gemmloom {
 
 Activations::Activations(Program& program, const Format& format, const ConstView& like,
-                         std::int64_t block) {
-  using std::int64_t;
+                         int64_t block) {
   const int bits = info_of(format.codes).bits;
-  const auto pitch = detail::round_up<int64_t>(like.columns, 8 * detail::vector_bytes / bits);
+  const auto pitch = round_up<int64_t>(like.columns, 8 * detail::vector_bytes / bits);
   const int64_t batch = like.batch_stride == 0 ? std::min<int64_t>(like.batch, 1) : like.batch;
   // More factors could overflow, where these are already more than a program allows.
   const int64_t lines = std::min(like.rows * batch, int64_t{1} << 43);
@@ -21,7 +18,7 @@ Activations::Activations(Program& program, const Format& format, const ConstView
             like.rows * pitch};
   if (!is_code(format.codes) || bytes == 0) return;
   if (format.block > 0) block = format.block;
-  const int64_t blocks = block > 0 ? detail::ceil_div(like.columns, block) : 1;
+  const int64_t blocks = block > 0 ? ceil_div(like.columns, block) : 1;
   void* first = program.reserve(lines * blocks * element_bytes(format.scale_type));
   // Neighbouring lanes read the scales of neighbouring rows.
   scales = {{first, format.scale_type, like.rows, blocks, 1, like.rows, batch, like.rows * blocks},
@@ -35,12 +32,11 @@ void add_matmul(Program& program, ConstView a, const ConstView& b, const View& d
   if (!options.input_format.empty()) {
     const Format& format = format_named(options.input_format);
     if (format.has_outer_scale)
-      throw InvalidArgument(
-          fmt::format("{} is for weights, and cannot be an input format", format.name));
+      refuse("{} is for weights, and cannot be an input format", format.name);
     require_type(a.dtype, TypeInfo::narrow, fmt::format("with an input format, {}", names.a));
     check_view(a, names.a, Use::addend);
     if (options.a_scales.values.rows != 0)
-      throw InvalidArgument("A has scales, but an input format makes its own");
+      refuse("A has scales, but an input format makes its own");
     const Scales& of_b = options.b_scales;
     const Activations codes(program, format, a, of_b.group_index.rows != 0 ? 0 : of_b.block_rows);
     a.batch = codes.values.batch;

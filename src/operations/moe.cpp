@@ -1,27 +1,12 @@
 // A mixture of experts: sort the choices, multiply twice in groups, and sum each token's rows.
-#include <fmt/core.h>
-
-#include <algorithm>
-#include <array>
-#include <string>
-#include <utility>
-
-#include "gemmloom/kernel/core/routing.hpp"
 #include "operations/operations.hpp"
-#include "operations/unused_options.hpp"
 #include "plan/operand.hpp"
-#include "plan/program.hpp"
 #include "plan/sources.hpp"
-#include "problem/field_values.hpp"
 #include "problem/sheet.hpp"
 #include "problem/views.hpp"
 
 namespace gemmloom {
 namespace {
-
-using detail::ceil_div;
-using detail::u32;
-using std::int64_t;
 
 /// The helper kernels' variants, for few and for many choices.
 constexpr std::array route_threads{256, 1024};
@@ -32,15 +17,14 @@ constexpr int64_t scale_block = 128;
 
 void check_matrix(const ConstView& view, std::string_view name, Use use) {
   check_view(view, name, use);
-  if (view.batch != 1)
-    throw InvalidArgument(fmt::format("{} has a batch of {}: it must be 1", name, view.batch));
+  if (view.batch != 1) refuse("{} has a batch of {}: it must be 1", name, view.batch);
 }
 
 void check_dimensions(const ConstView& view, std::string_view name, int64_t rows, int64_t columns,
                       std::string_view meaning) {
   if (view.rows == rows && view.columns == columns) return;
-  throw InvalidArgument(fmt::format("{} is {}x{}, but must be {}x{} ({})", name, view.rows,
-                                    view.columns, rows, columns, meaning));
+  refuse("{} is {}x{}, but must be {}x{} ({})", name, view.rows, view.columns, rows, columns,
+         meaning);
 }
 
 void check_routing(const Routing& routing, int64_t tokens) {
@@ -52,27 +36,24 @@ void check_routing(const Routing& routing, int64_t tokens) {
   check_dimensions(ids, "the matrix of ids", tokens, ids.columns, "tokens x choices");
   check_dimensions(routing.weights, "the matrix of routing weights", tokens, ids.columns,
                    "tokens x choices");
-  if (tokens * ids.columns > max_extent) {
-    throw InvalidArgument(fmt::format("there are {} ids, and one call can have {}",
-                                      tokens * ids.columns, max_extent));
-  }
+  if (tokens * ids.columns > max_extent)
+    refuse("there are {} ids, and one call can have {}", tokens * ids.columns, max_extent);
   if (routing.input_format) require_type(*routing.input_format, TypeInfo::fp8, "the input format");
 }
 
 /// `result` is the type of the layer's sums, as they are stored.
 void check_layer(const Experts& layer, std::string_view name, int64_t experts, DType result) {
-  if (layer.weights.batch != experts) {
-    throw InvalidArgument(fmt::format("{} has {} experts, but must have {}, as gate_up has", name,
-                                      layer.weights.batch, experts));
-  }
+  if (layer.weights.batch != experts)
+    refuse("{} has {} experts, but must have {}, as gate_up has", name, layer.weights.batch,
+           experts);
   const ConstView& bias = layer.bias;
   if (bias.rows == 0 || (bias.rows == 1 && bias.columns == layer.weights.columns &&
                          (bias.batch == experts || bias.batch == 1) && bias.dtype == result)) {
     return;
   }
-  throw InvalidArgument(fmt::format("{}'s bias is {} of {}x{} of {}, but must be {} of 1x{} of {}",
-                                    name, bias.batch, bias.rows, bias.columns, name_of(bias.dtype),
-                                    experts, layer.weights.columns, name_of(result)));
+  refuse("{}'s bias is {} of {}x{} of {}, but must be {} of 1x{} of {}", name, bias.batch,
+         bias.rows, bias.columns, name_of(bias.dtype), experts, layer.weights.columns,
+         name_of(result));
 }
 
 /// Returns the hidden width.
@@ -89,12 +70,10 @@ int64_t check_shapes(const ConstView& x, const Experts& gate_up, const Experts& 
     check_view({nullptr, weights->dtype, weights->rows, weights->columns, 0, 0, weights->batch},
                weights == &first ? "gate_up" : "down", Use::addend);
   }
-  if (first.batch == 0) throw InvalidArgument("gate_up has no experts: it needs at least one");
+  if (first.batch == 0) refuse("gate_up has no experts: it needs at least one");
   const int halves = options.gate == Gate::none ? 1 : 2;
-  if (first.columns % halves != 0) {
-    throw InvalidArgument(
-        fmt::format("gate_up's N is {}: with a gate, it must be even", first.columns));
-  }
+  if (first.columns % halves != 0)
+    refuse("gate_up's N is {}: with a gate, it must be even", first.columns);
   const int64_t hidden = first.columns / halves;
   check_dimensions(first, "each K x N matrix of gate_up", x.columns, first.columns,
                    "K is x's width");
@@ -131,18 +110,16 @@ void add_routing(Program& program, const Routing& routing, const Order& order) {
   const bool contiguous = (ids.rows == 1 || ids.row_stride == ids.columns) &&
                           (ids.columns == 1 || ids.column_stride == 1);
   const int threads = route_threads[count <= 1024 ? 0 : 1];
-  Device& device = program.device();
-  const Kernel* kernel = &kernel_for(
-      device, std::array<int, 3>{static_cast<int>(ids.dtype), contiguous, threads},
-      [&] { return route_source(device.chip().target, ids.dtype, contiguous, threads); });
+  const KernelSource kernel =
+      route_source(program.device().chip().target, ids.dtype, contiguous, threads);
   const auto per_lane = static_cast<u32>(ceil_div<int64_t>(count, threads));
-  program.add(*kernel, experts + 1, [=](const Program::Places& places) {
+  program.add(kernel, experts + 1, [=](const Program::Places& places) {
     return detail::RouteParams{
         view_of(matrix_of(ids), ids.data),
         detail::FastDivisor::of(static_cast<u32>(ids.columns)),
         static_cast<u32>(count),
         static_cast<u32>(experts),
-        std::min(detail::round_up(per_lane, detail::ids_in_flight), detail::longest_run),
+        std::min(round_up(per_lane, detail::ids_in_flight), detail::longest_run),
         places.global(order.ends.data),
         places.global(order.tokens.data),
         places.global(order.places.data),
@@ -168,7 +145,7 @@ LayerProduct describe_layer(const std::string& name, const ConstView& a, const E
   try {
     product = {describe(a, layer.weights, d, options), operands_of(a, layer.weights, d, options)};
   } catch (const InvalidArgument& error) {
-    throw InvalidArgument(fmt::format("with {} as B: {}", name, error.what()));
+    refuse("with {} as B: {}", name, error.what());
   }
   const Problem& problem = product.problem;
   arguments.push_back({problem.matrix_b(), layer.weights.data, name});
@@ -185,14 +162,12 @@ void add_combining(Program& program, const View& rows, const Order& order, const
   const int64_t row_vectors = pitch / detail::vector_bytes;
   const int64_t vectors = y.rows * row_vectors;
   if (vectors == 0) return;
-  if (vectors > max_extent) throw InvalidArgument("y must hold less than 32 GiB");
+  if (vectors > max_extent) refuse("y must hold less than 32 GiB");
 
   const int in_flight = rows_in_flight[weights.columns <= 2 ? 0 : weights.columns <= 4 ? 1 : 2];
-  Device& device = program.device();
-  const Kernel* kernel = &kernel_for(
-      device, std::array{static_cast<int>(y.dtype), static_cast<int>(weights.dtype), in_flight},
-      [&] { return combine_source(device.chip().target, y.dtype, weights.dtype, in_flight); });
-  program.add(*kernel, ceil_div<int64_t>(vectors, detail::helper_threads),
+  const KernelSource kernel =
+      combine_source(program.device().chip().target, y.dtype, weights.dtype, in_flight);
+  program.add(kernel, ceil_div<int64_t>(vectors, detail::helper_threads),
               [=](const Program::Places& places) {
                 return detail::CombineParams{places.global(rows.data),
                                              pitch,
@@ -278,7 +253,7 @@ void add_moe(Program& program, const ConstView& x, const Experts& gate_up, const
   });
 }
 
-std::vector<KernelSource> routing_sources(const Fields& row, detail::Target target) {
+std::vector<KernelSource> routing_sources(const Fields& row, Target target) {
   const auto type = [&](const char* name, unsigned traits) {
     const DType dtype = parse_dtype(word(row, name, ""));
     require_type(dtype, traits, name);

@@ -2,6 +2,8 @@
 // loads its kernels and adds its launches to a program, and none queues anything.
 #pragma once
 
+#include <initializer_list>
+
 #include "plan/program.hpp"
 #include "problem/fields.hpp"
 
@@ -22,8 +24,7 @@ struct Activations {
   OutputScales scales{};
 
   /// They have the sizes of `like`. If the format has no block of its own, it gets `block`.
-  Activations(Program& program, const Format& format, const ConstView& like,
-              std::int64_t block = 0);
+  Activations(Program& program, const Format& format, const ConstView& like, int64_t block = 0);
   [[nodiscard]] Scales input_scales() const {
     return {scales.values, scales.block_rows, scales.block_columns};
   }
@@ -43,7 +44,7 @@ void add_list(Program& program, const std::vector<ListedProduct>& products, cons
 void add_moe(Program& program, const ConstView& x, const Experts& gate_up, const Experts& down,
              const Routing& routing, const View& y, const Options& options);
 
-using TensorSizes = std::vector<std::int64_t>;
+using TensorSizes = std::vector<int64_t>;
 
 /// The result's shape. Throws if `spec` is malformed, or does not suit the operands.
 TensorSizes einsum_shape(std::string_view spec, const TensorSizes& a, const TensorSizes& b);
@@ -61,10 +62,42 @@ void add_conv_weight_grad(Program& program, const ConstTensor& dy, const ConstTe
                           const Tensor& dw, const Convolution& convolution, const Options& options);
 
 // The helper kernels that a recording's row may mean.
-std::vector<KernelSource> quantize_sources(const Fields& row, detail::Target target);
-std::vector<KernelSource> dequantize_sources(const Fields& row, detail::Target target);
-std::vector<KernelSource> routing_sources(const Fields& row, detail::Target target);
-std::vector<KernelSource> permute_sources(const Fields& row, detail::Target target);
+std::vector<KernelSource> quantize_sources(const Fields& row, Target target);
+std::vector<KernelSource> dequantize_sources(const Fields& row, Target target);
+std::vector<KernelSource> routing_sources(const Fields& row, Target target);
+std::vector<KernelSource> permute_sources(const Fields& row, Target target);
 std::vector<KernelSource> preshuffle_sources(const Chip& chip, const Problem& problem);
+
+[[noreturn]] inline void refuse_option(std::string_view operation, std::string_view name) {
+  refuse("{} does not take the option {}", operation, name);
+}
+
+/// Throws if an option that changes what is computed is set, and is not among those `taken`.
+inline void refuse_options(std::string_view operation, const Options& options,
+                           std::initializer_list<std::string_view> taken) {
+  const auto any = [](const Scales& scales) {
+    return scales.values.rows != 0 || scales.zero_points.rows != 0 || scales.group_index.rows != 0;
+  };
+  const std::pair<std::string_view, bool> all[] = {
+      {"alpha", options.alpha != 1},
+      {"beta", options.beta != 0},
+      {"c", options.c.rows != 0 && options.beta.value_or(1) != 0},
+      {"bias", options.bias.rows != 0},
+      {"activation", options.activation != Activation::none},
+      {"residual", options.residual.rows != 0},
+      {"a_scales", any(options.a_scales)},
+      {"b_scales", any(options.b_scales)},
+      {"d_scales", options.d_scales.values.rows != 0},
+      {"gate", options.gate != Gate::none},
+      {"epilogue", !options.epilogue.expression.empty() || !options.epilogue.tensors.empty()},
+      {"b_preshuffled", options.b_preshuffled},
+      {"groups", options.groups.kind != Grouping::none || options.groups.sizes.rows != 0},
+      {"input_format", !options.input_format.empty()},
+      {"a_rows", options.a_rows.rows != 0}};
+  for (const auto& [name, set] : all) {
+    if (set && std::find(taken.begin(), taken.end(), name) == taken.end())
+      refuse_option(operation, name);
+  }
+}
 
 }  // namespace gemmloom

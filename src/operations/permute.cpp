@@ -1,21 +1,14 @@
 #include "operations/tensors.hpp"
 
-#include <algorithm>
-#include <bit>
-
 #include "plan/sources.hpp"
-#include "problem/field_values.hpp"
 #include "problem/sheet.hpp"
 
 namespace gemmloom {
 namespace {
 
-using detail::ceil_div;
 using detail::FastDivisor;
 using detail::PermuteReads;
-using detail::u32;
 using detail::vector_bytes;
-using std::int64_t;
 
 /// Strides count bytes.
 struct Dimension {
@@ -89,8 +82,7 @@ ConstTensor reserve_tensor(Program& program, DType dtype, TensorSizes shape,
   for (std::size_t i = shape.size(); i-- > 0;) {
     strides[i] = elements;
     elements *= shape[i];
-    if (i + line_rank == shape.size())
-      elements = detail::round_up<int64_t>(elements, vector_bytes / size);
+    if (i + line_rank == shape.size()) elements = round_up<int64_t>(elements, vector_bytes / size);
   }
   return {program.reserve(elements * size), dtype, std::move(shape), std::move(strides)};
 }
@@ -129,11 +121,10 @@ void add_permute(Program& program, const ConstTensor& from, const ConstTensor& t
                           " is too large to copy in one call: do it in parts");
   }
   const int64_t lanes = tiles << (params.x.lane_bits + params.y.lane_bits);
-  params.lanes = static_cast<detail::u64>(lanes);
+  params.lanes = static_cast<u64>(lanes);
 
   Device& device = program.device();
-  const Kernel& kernel =
-      kernel_for(device, spec, [&] { return permute_source(device.chip().target, spec); });
+  const KernelSource kernel = permute_source(device.chip().target, spec);
   if (!device.dry())
     record([&] { return Fields{{"op", "permute"}, {"dtype", std::string(name_of(to.dtype))}}; });
   program.add(kernel, ceil_div<int64_t>(lanes, detail::helper_threads),
@@ -145,7 +136,7 @@ void add_permute(Program& program, const ConstTensor& from, const ConstTensor& t
               });
 }
 
-std::vector<KernelSource> permute_sources(const Fields& row, detail::Target target) {
+std::vector<KernelSource> permute_sources(const Fields& row, Target target) {
   const auto size = static_cast<detail::u8>(element_bytes(parse_dtype(word(row, "dtype", "bf16"))));
   std::vector<KernelSource> all{permute_source(target, {size, true, PermuteReads::along_x})};
   for (const bool writes_vectors : {false, true}) {

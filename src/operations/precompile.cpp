@@ -1,13 +1,9 @@
 #include "operations/precompile.hpp"
 
-#include <fmt/core.h>
-
 #include "backend/dry_run.hpp"
-#include "backend/probe.hpp"
-#include "jit/compile.hpp"
+#include "backend/gpu.hpp"
 #include "operations/operations.hpp"
 #include "plan/sources.hpp"
-#include "problem/field_values.hpp"
 #include "select/selector.hpp"
 #include "support/text.hpp"
 
@@ -17,16 +13,16 @@ namespace {
 using Sources = std::vector<KernelSource>;
 
 /// For each `op` with which a helper kernel is recorded: every kernel that such a row may mean.
-const std::map<std::string, Sources (*)(const Fields&, detail::Target)> helper_rows{
+const std::map<std::string, Sources (*)(const Fields&, Target)> helper_rows{
     {"quantize", quantize_sources},
     {"dequantize", dequantize_sources},
     {"moe_routing", routing_sources},
     {"permute", permute_sources}};
 
 void for_each_height(const std::string& place, Heights heights,
-                     const std::function<void(std::int64_t)>& body) {
+                     const std::function<void(int64_t)>& body) {
   jit::parallel_for(heights.last - heights.first + 1, [&](std::size_t i) {
-    const std::int64_t m = heights.first + static_cast<std::int64_t>(i);
+    const int64_t m = heights.first + static_cast<int64_t>(i);
     at_place(fmt::format("{}, at m={}", place, m), [&] { body(m); });
   });
 }
@@ -61,7 +57,7 @@ void Precompiler::add(const Cells& row, const std::string& request, std::optiona
   if (const auto helper = helper_rows.find(word(fields, "op", "")); helper != helper_rows.end()) {
     at_place(row.place, [&] { add_sources(helper->second(fields, chip_.target)); });
     if (!wider || !fields.contains("m")) return;
-    return for_each_height(row.place, *wider, [&](std::int64_t m) {
+    return for_each_height(row.place, *wider, [&](int64_t m) {
       Fields at = fields;
       at["m"] = std::to_string(m);
       add_sources(helper->second(at, chip_.target));
@@ -70,7 +66,7 @@ void Precompiler::add(const Cells& row, const std::string& request, std::optiona
   Heights own;
   Fields untied;
   at_place(row.place, [&] {
-    if (!fields.contains("m")) throw Error("m is missing");
+    if (!fields.contains("m")) fail("m is missing");
     own = parse_heights(fields.at("m"), "m");
     const Problem problem = workload_at(fields, own.last).problem;
     if (wider && wider != own && !is_only_compiled(fields))
@@ -86,7 +82,7 @@ void Precompiler::add_product(const std::string& place, const Fields& fields,
   at_place(place, [&] { tallest = workload_at(fields, heights.last); });
   if (!seen_.emplace(tallest.problem, tallest.limits, request, heights).second) return;
   products_ += heights.last - heights.first + 1;
-  for_each_height(place, heights, [&](std::int64_t m) {
+  for_each_height(place, heights, [&](int64_t m) {
     const Problem problem = workload_at(fields, m).problem;
     const Config config = choose_config(problem, chip_, request, tallest.limits);
     add_sources(problem.listed ? Sources{list_source(config.spec)}

@@ -1,11 +1,7 @@
 // Puts kernels in the disk cache ahead of time.
 #pragma once
 
-#include <mutex>
-#include <set>
-
 #include "plan/program.hpp"
-#include "problem/heights.hpp"
 #include "problem/sheet.hpp"
 
 namespace gemmloom {
@@ -23,7 +19,7 @@ class Precompiler {
   /// One that was made on a dry run.
   void add(const Program& program);
 
-  [[nodiscard]] std::int64_t products() const { return products_; }
+  [[nodiscard]] int64_t products() const { return products_; }
   [[nodiscard]] std::size_t kernels() const { return kernels_.size(); }
   /// On all cores. Returns how many the cache lacked.
   std::size_t compile(const std::function<void(const std::string&)>& progress) const;
@@ -36,7 +32,7 @@ class Precompiler {
   const Chip& chip_;
   bool emulate_;
   KernelTree tree_;
-  std::int64_t products_ = 0;
+  int64_t products_ = 0;
   std::set<std::tuple<Problem, Limits, std::string, Heights>> seen_;
   std::mutex mutex_;  // guards what follows
   std::set<std::string> texts_;

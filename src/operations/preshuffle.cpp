@@ -1,26 +1,18 @@
 // Puts a weight, once, in the order that a chip reads fastest.
 #include "operations/operations.hpp"
 
-#include <algorithm>
-#include <array>
-#include <optional>
-
 #include "gemmloom/kernel/block/instruction.hpp"
 #include "plan/operand.hpp"
-#include "support/memo.hpp"
 
 namespace gemmloom {
 namespace {
 
-using detail::Side;
-
 /// A product of one row with this B, which lies as the caller has it.
 Problem product_with(DType a_dtype, const ConstView& b, const Options& options) {
-  if (b.batch > 1 && b.batch_stride == 0) {
-    throw InvalidArgument("B's batch stride is 0: to preshuffle one matrix, give it a batch of 1");
-  }
+  if (b.batch > 1 && b.batch_stride == 0)
+    refuse("B's batch stride is 0: to preshuffle one matrix, give it a batch of 1");
   const bool gated = options.gate != Gate::none;
-  const std::int64_t columns = gated ? b.columns / 2 : b.columns;
+  const int64_t columns = gated ? b.columns / 2 : b.columns;
   const DType output = is_code(a_dtype) ? (is_code(b.dtype) ? DType::bf16 : b.dtype) : a_dtype;
   Problem problem = describe({nullptr, a_dtype, 1, b.rows, b.rows, 1}, b,
                              {nullptr, output, 1, columns, columns, 1, b.batch, columns},
@@ -34,7 +26,7 @@ Problem product_with(DType a_dtype, const ConstView& b, const Options& options) 
   return problem;
 }
 
-detail::Spec on_widest_instruction(detail::Spec spec, const Problem& problem) {
+Spec on_widest_instruction(Spec spec, const Problem& problem) {
   spec = with_codings(spec, problem, /*by_copy=*/false);
   if (is_amd(spec.instruction))
     spec.mma_k = amd_depths(spec.target, spec.input, spec.mma_rows).most;
@@ -43,13 +35,13 @@ detail::Spec on_widest_instruction(detail::Spec spec, const Problem& problem) {
 
 /// A's scales may rule out the order. Unless they are given, codes in A are taken to have blocks as
 /// wide as B's and, as in an expert layer, 128 wide.
-bool suits_scales_of_a(Problem problem, const detail::Spec& bare, const ScaleGrid& given) {
+bool suits_scales_of_a(Problem problem, const Spec& bare, const ScaleGrid& given) {
   if (!is_code(problem.input)) return true;
   const DType scale_dtype = given.dtype;
-  for (const std::int64_t block : {given.present() ? given.block_k : problem.b_scales.block_k,
-                                   std::int64_t{problem.batch > 1 && !given.present() ? 128 : 0}}) {
+  for (const int64_t block : {given.present() ? given.block_k : problem.b_scales.block_k,
+                              int64_t{problem.batch > 1 && !given.present() ? 128 : 0}}) {
     if (block <= 0 || block >= problem.k) continue;
-    problem.a_scales = {1, detail::ceil_div(problem.k, block), scale_dtype, 1, block};
+    problem.a_scales = {1, ceil_div(problem.k, block), scale_dtype, 1, block};
     if (why_not_preshuffled(problem, on_widest_instruction(bare, problem)) != nullptr) return false;
   }
   return true;
@@ -61,12 +53,11 @@ std::optional<OperandPlan> shuffling_copy(const Chip& chip, Problem problem) {
   const ScaleGrid of_a = std::exchange(problem.a_scales, {});
   problem.b_preshuffled = true;
   const bool grouped = family_of(chip.target).asynchronous;
-  const detail::Spec bare{
-      .target = chip.target,
-      .swap = grouped,
-      .pipeline = grouped ? detail::PipelineKind::specialized : detail::PipelineKind::direct_b,
-      .fusion = {.gated = problem.gate != Gate::none}};
-  const detail::Spec spec = on_widest_instruction(bare, problem);
+  const Spec bare{.target = chip.target,
+                  .swap = grouped,
+                  .pipeline = grouped ? PipelineKind::specialized : PipelineKind::direct_b,
+                  .fusion = {.gated = problem.gate != Gate::none}};
+  const Spec spec = on_widest_instruction(bare, problem);
   if (why_not_preshuffled(problem, spec) != nullptr || (!grouped && lanes_share_elements(spec)) ||
       !suits_scales_of_a(problem, bare, of_a)) {
     return std::nullopt;
@@ -83,19 +74,14 @@ Problem as_given(Problem problem) {
 void add_shuffling(Program& program, const Problem& problem, const void* from, void* to) {
   Device& device = program.device();
   const auto copy = shuffling_copy(device.chip(), problem);
-  if (!copy) throw InvalidArgument("this chip reads this B best as it is: preshuffled_bytes is 0");
+  if (!copy) refuse("this chip reads this B best as it is: preshuffled_bytes is 0");
   if (to == nullptr || global(to).address % detail::vector_bytes != 0)
-    throw InvalidArgument("a preshuffled B needs 16-byte aligned memory");
+    refuse("a preshuffled B needs 16-byte aligned memory");
   program.use({{problem.matrix_b(), from, "B"},
                {{1, copy->copy_bytes(), 1, 1, {0, 1}}, to, "the preshuffled B", true}});
-  // Never destroyed: at exit, the driver may already be gone.
-  static auto& kernels = *new Memo<std::pair<Device*, std::string>, std::shared_ptr<const Kernel>>;
-  const KernelSource source = copy->pack_source({});
-  const std::int64_t useful =
-      copy->copy_bytes() / detail::vector_bytes / detail::helper_threads + 1;
+  const int64_t useful = copy->copy_bytes() / detail::vector_bytes / detail::helper_threads + 1;
   program.add(
-      *kernels.get({&device, source.text}, [&] { return device.load(source); }),
-      std::min(useful, std::int64_t{16} * device.chip().sms),
+      copy->pack_source({}), std::min(useful, int64_t{16} * device.chip().sms),
       [params = copy->pack_params({.b = from}, to)](const Program::Places&) { return params; });
 }
 
@@ -115,8 +101,7 @@ void add_preshuffle(Program& program, DType a_dtype, const ConstView& b, void* t
 std::size_t preshuffled_bytes(const Chip& chip, const Problem& problem) {
   if (problem.matrix_b().span() == 0) return 0;
   if (const auto copy = shuffling_copy(chip, as_given(problem))) return copy->copy_bytes();
-  throw InvalidArgument(
-      fmt::format("{} reads this B best as it is, so it cannot be preshuffled", chip.name));
+  refuse("{} reads this B best as it is, so it cannot be preshuffled", chip.name);
 }
 
 void add_preshuffle(Program& program, const Problem& problem, const void* from, void* to) {

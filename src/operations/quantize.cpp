@@ -1,24 +1,14 @@
 // Between values and codes.
 #include "operations/operations.hpp"
 
-#include <fmt/core.h>
-
-#include <algorithm>
-#include <array>
-
-#include <set>
 #include "plan/sources.hpp"
 
 #include "plan/quantize_plan.hpp"
-#include "problem/field_values.hpp"
 #include "problem/sheet.hpp"
 #include "problem/views.hpp"
-#include "select/coding.hpp"
 
 namespace gemmloom {
 namespace {
-
-using std::int64_t;
 
 void check_types(DType values, std::string_view name, DType codes) {
   require_type(values, TypeInfo::narrow, name);
@@ -31,11 +21,9 @@ bool check_views(const ConstView& from, std::string_view from_name, const View& 
   check_view(from, from_name, Use::addend);
   check_view(to, to_name, Use::result);
   if (from.rows != to.rows || from.columns != to.columns ||
-      (from.batch != to.batch && from.batch != 1)) {
-    throw InvalidArgument(fmt::format(
-        "{} is {}x{} with a batch of {}, so {} must be too, but is {}x{} with a batch of {}",
-        from_name, from.rows, from.columns, from.batch, to_name, to.rows, to.columns, to.batch));
-  }
+      (from.batch != to.batch && from.batch != 1))
+    refuse("{} is {}x{} with a batch of {}, so {} must be too, but is {}x{} with a batch of {}",
+           from_name, from.rows, from.columns, from.batch, to_name, to.rows, to.columns, to.batch);
   return to.rows > 0 && to.columns > 0 && to.batch > 0;
 }
 
@@ -88,19 +76,18 @@ void add_quantize(Program& program, const ConstView& x, const View& codes,
     arguments.push_back(
         {grid.outer_matrix(codes.batch), scales.outer.data, "x's outer scale", true});
   if (grid.outer_rows > 0 && scales.outer.batch != codes.batch)
-    throw InvalidArgument("each matrix of x needs an outer scale of its own");
+    refuse("each matrix of x needs an outer scale of its own");
   program.use(arguments);
 
   Device& device = program.device();
   const QuantizePlan plan(from, x.dtype, to, codes.dtype, grid, scales.rule);
   void* scratch = program.reserve(plan.workspace_bytes());
   plan.for_each_step([&](const detail::QuantizeSpec& spec, int64_t workgroups, const auto& params) {
-    program.add(
-        kernel_for(device, spec, [&] { return quantize_source(device.chip().target, spec); }),
-        workgroups, [=](const Program::Places& place) {
-          return params({x.data, place(codes.data), place(scales.values.data), place(scratch),
-                         scales.outer.data});
-        });
+    program.add(quantize_source(device.chip().target, spec), workgroups,
+                [=](const Program::Places& place) {
+                  return params({x.data, place(codes.data), place(scales.values.data),
+                                 place(scratch), scales.outer.data});
+                });
   });
   if (device.dry()) return;
   record([&] {
@@ -114,11 +101,11 @@ void add_quantize(Program& program, const ConstView& x, const View& codes,
   });
 }
 
-std::vector<KernelSource> quantize_sources(const Fields& row, detail::Target target) {
+std::vector<KernelSource> quantize_sources(const Fields& row, Target target) {
   const int64_t rows = count(row, "m", 0), columns = count(row, "n", 0);
   if (std::min(rows, columns) == 0 || std::max(rows, columns) > max_extent) return {};
   const auto packed = [&](DType dtype, bool down) {
-    const auto pitch = detail::round_up<int64_t>(down ? rows : columns, 32);
+    const auto pitch = round_up<int64_t>(down ? rows : columns, 32);
     return Matrix{rows,
                   columns,
                   1,
@@ -156,16 +143,8 @@ void add_dequantize(Program& program, const ConstView& codes, const Scales& scal
 
   Device& device = program.device();
   const detail::Coding coding = full_coding(kernel_type(codes.dtype), grid);
-  const std::array description{static_cast<int>(coding.type),
-                               static_cast<int>(values.dtype),
-                               static_cast<int>(coding.scaling),
-                               static_cast<int>(coding.scale_type),
-                               int{coding.zero_points},
-                               int{coding.indexed},
-                               int{coding.nested}};
-  const Kernel& kernel = kernel_for(device, description, [&] {
-    return dequantize_source(device.chip().target, coding, kernel_type(values.dtype));
-  });
+  const KernelSource kernel =
+      dequantize_source(device.chip().target, coding, kernel_type(values.dtype));
   const detail::Coord size{static_cast<int>(to.rows), static_cast<int>(to.columns)};
   const detail::DequantizeParams params{view_of(from, codes.data),
                                         view_of(to, values.data),
@@ -175,15 +154,14 @@ void add_dequantize(Program& program, const ConstView& codes, const Scales& scal
                                         to.column_major(),
                                         view_of(grid.outer_matrix(batch), pointers.outer)};
   const Matrix lines = to.by_lines();
-  program.add(
-      kernel,
-      detail::ceil_div<int64_t>(lines.columns, detail::dequantized_stretch) * lines.rows * batch,
-      [params](const Program::Places&) { return params; });
+  program.add(kernel,
+              ceil_div<int64_t>(lines.columns, detail::dequantized_stretch) * lines.rows * batch,
+              [params](const Program::Places&) { return params; });
   if (!device.dry())
     record([&] { return row_with("dequantize", codes.dtype, values.dtype, grid); });
 }
 
-std::vector<KernelSource> dequantize_sources(const Fields& row, detail::Target target) {
+std::vector<KernelSource> dequantize_sources(const Fields& row, Target target) {
   const auto [codes, unused, values] = parse_formats(row);
   check_types(values.codes, "out_dtype", codes.codes);
   return {dequantize_source(target, full_coding(kernel_type(codes.codes), grid_in(row)),

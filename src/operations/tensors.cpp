@@ -1,17 +1,10 @@
 #include "operations/tensors.hpp"
 
-#include <fmt/format.h>
-
-#include <algorithm>
-#include <utility>
-
-#include "gemmloom/kernel/core/permuting.hpp"
-#include "operations/unused_options.hpp"
+#include "gemmloom/kernel/core/helper_params.hpp"
+#include "problem/views.hpp"
 
 namespace gemmloom {
 namespace {
-
-using std::int64_t;
 
 constexpr double max_elements = 0x1p40, max_span_bytes = 0x1p40;
 
@@ -26,34 +19,27 @@ int64_t span_of(const ConstTensor& tensor) {
 ConstTensor checked(Named named) {
   ConstTensor tensor = named.tensor;
   check_sizes(tensor.shape, named.name);
-  if (tensor.strides.size() != tensor.shape.size()) {
-    throw InvalidArgument(fmt::format("{} has {} sizes but {} strides", named.name,
-                                      tensor.shape.size(), tensor.strides.size()));
-  }
+  if (tensor.strides.size() != tensor.shape.size())
+    refuse("{} has {} sizes but {} strides", named.name, tensor.shape.size(),
+           tensor.strides.size());
   require_type(tensor.dtype, TypeInfo::floats, named.name);
   const bool empty = element_count(tensor.shape) == 0;
   const int size = element_bytes(tensor.dtype);
   double span = size;
   for (std::size_t i = 0; i < tensor.shape.size(); ++i) {
     if (empty || tensor.shape[i] == 1) tensor.strides[i] = 0;
-    if (tensor.strides[i] < 0) {
-      throw InvalidArgument(fmt::format("{}'s strides are {}: strides cannot be negative",
-                                        named.name, shape_text(named.tensor.strides)));
-    }
+    if (tensor.strides[i] < 0)
+      refuse("{}'s strides are {}: strides cannot be negative", named.name,
+             shape_text(named.tensor.strides));
     span +=
         static_cast<double>(tensor.shape[i] - 1) * static_cast<double>(tensor.strides[i]) * size;
   }
-  if (span >= max_span_bytes) {
-    throw InvalidArgument(
-        fmt::format("{} spans {:.3g} bytes: a tensor must span less than 1 TiB", named.name, span));
-  }
+  if (span >= max_span_bytes)
+    refuse("{} spans {:.3g} bytes: a tensor must span less than 1 TiB", named.name, span);
   if (empty) return tensor;
-  if (tensor.data == nullptr)
-    throw InvalidArgument(fmt::format("{} is a null pointer", named.name));
-  if (reinterpret_cast<std::uintptr_t>(tensor.data) % size != 0) {
-    throw InvalidArgument(
-        fmt::format("{} is not aligned to its {}-byte elements", named.name, size));
-  }
+  if (tensor.data == nullptr) refuse("{} is a null pointer", named.name);
+  if (reinterpret_cast<std::uintptr_t>(tensor.data) % size != 0)
+    refuse("{} is not aligned to its {}-byte elements", named.name, size);
   return tensor;
 }
 
@@ -63,13 +49,7 @@ bool overlaps_itself(const ConstTensor& tensor) {
   for (std::size_t i = 0; i < tensor.shape.size(); ++i) {
     if (tensor.shape[i] > 1) by_stride.emplace_back(tensor.strides[i], tensor.shape[i]);
   }
-  std::ranges::sort(by_stride);
-  int64_t covered = 1;
-  for (const auto& [stride, extent] : by_stride) {
-    if (stride < covered) return true;
-    covered += stride * (extent - 1);
-  }
-  return false;
+  return !keeps_elements_apart(by_stride);
 }
 
 bool overlap(const ConstTensor& x, const ConstTensor& y) {
@@ -81,14 +61,14 @@ bool overlap(const ConstTensor& x, const ConstTensor& y) {
 
 void require_shape(Named named, const TensorSizes& shape) {
   if (named.tensor.shape == shape) return;
-  throw InvalidArgument(fmt::format("{} has the shape {}, but must have {}", named.name,
-                                    shape_text(named.tensor.shape), shape_text(shape)));
+  refuse("{} has the shape {}, but must have {}", named.name, shape_text(named.tensor.shape),
+         shape_text(shape));
 }
 
 void require_one_type(Named x, Named y) {
   if (x.tensor.dtype == y.tensor.dtype) return;
-  throw InvalidArgument(fmt::format("{} is {} and {} is {}: they must have one type", x.name,
-                                    name_of(x.tensor.dtype), y.name, name_of(y.tensor.dtype)));
+  refuse("{} is {} and {} is {}: they must have one type", x.name, name_of(x.tensor.dtype), y.name,
+         name_of(y.tensor.dtype));
 }
 
 }  // namespace
@@ -98,22 +78,17 @@ std::string shape_text(const TensorSizes& shape) {
 }
 
 void check_sizes(const TensorSizes& shape, std::string_view name) {
-  if (shape.size() > detail::max_tensor_rank) {
-    throw InvalidArgument(fmt::format("{} has {} dimensions, and can have {}", name, shape.size(),
-                                      detail::max_tensor_rank));
-  }
+  if (shape.size() > detail::max_tensor_rank)
+    refuse("{} has {} dimensions, and can have {}", name, shape.size(), detail::max_tensor_rank);
   double count = 1;
   for (const int64_t size : shape) {
-    if (size < 0 || size > max_extent) {
-      throw InvalidArgument(fmt::format("{} has the shape {}: sizes must be from 0 to {}", name,
-                                        shape_text(shape), max_extent));
-    }
+    if (size < 0 || size > max_extent)
+      refuse("{} has the shape {}: sizes must be from 0 to {}", name, shape_text(shape),
+             max_extent);
     count *= static_cast<double>(std::max<int64_t>(size, 1));
   }
-  if (count > max_elements) {
-    throw InvalidArgument(fmt::format("{} has the shape {}: a tensor can have 2^40 elements", name,
-                                      shape_text(shape)));
-  }
+  if (count > max_elements)
+    refuse("{} has the shape {}: a tensor can have 2^40 elements", name, shape_text(shape));
 }
 
 int64_t element_count(const TensorSizes& shape) {
@@ -126,18 +101,16 @@ TensorArguments::TensorArguments(Program& program, Named first, Named second, Na
                                  const TensorSizes& shape)
     : result(checked(written)), program_(program), result_name_(written.name) {
   require_shape(written, shape);
-  if (overlaps_itself(result)) {
-    throw InvalidArgument(fmt::format(
+  if (overlaps_itself(result))
+    refuse(
         "{} has the shape {} and the strides {}: each stride must pass all the smaller ones' reach",
-        written.name, shape_text(shape), shape_text(written.tensor.strides)));
-  }
+        written.name, shape_text(shape), shape_text(written.tensor.strides));
   left = input(first);
   right = input(second);
   require_one_type(first, second);
-  if (!can_give(left.dtype, result.dtype)) {
-    throw InvalidArgument(fmt::format("{} is {}, which {} inputs cannot give", written.name,
-                                      name_of(result.dtype), name_of(left.dtype)));
-  }
+  if (!can_give(left.dtype, result.dtype))
+    refuse("{} is {}, which {} inputs cannot give", written.name, name_of(result.dtype),
+           name_of(left.dtype));
   program.use(result.data, span_of(result), std::string(written.name), true);
 }
 
@@ -151,10 +124,8 @@ ConstTensor TensorArguments::addend(Named addend) {
 
 ConstTensor TensorArguments::input(Named input) {
   ConstTensor tensor = checked(input);
-  if (overlap(tensor, result)) {
-    throw InvalidArgument(
-        fmt::format("{0} overlaps {1}: give {0} memory of its own", result_name_, input.name));
-  }
+  if (overlap(tensor, result))
+    refuse("{0} overlaps {1}: give {0} memory of its own", result_name_, input.name);
   program_.use(tensor.data, span_of(tensor), std::string(input.name));
   return tensor;
 }

@@ -1,12 +1,7 @@
 // Tensors of any rank: their checks, and the matrices that they hold.
 #pragma once
 
-#include <optional>
-#include <string_view>
-
 #include "operations/operations.hpp"
-#include "operations/tensors.hpp"
-#include "plan/program.hpp"
 
 namespace gemmloom {
 
@@ -15,7 +10,7 @@ std::string shape_text(const TensorSizes& shape);
 /// Throws if there are too many dimensions or elements, or a size is negative.
 void check_sizes(const TensorSizes& shape, std::string_view name);
 /// Of a shape that has passed check_sizes.
-std::int64_t element_count(const TensorSizes& shape);
+int64_t element_count(const TensorSizes& shape);
 
 struct Named {
   const ConstTensor& tensor;
@@ -61,5 +56,23 @@ ConstTensor reserve_tensor(Program& program, DType dtype, TensorSizes shape,
 /// `from` has no element, `to` gets the bits of `padding`.
 void add_permute(Program& program, const ConstTensor& from, const ConstTensor& to,
                  std::uint64_t padding = 0);
+
+struct Contraction {
+  enum Term { a, b, d, c, terms };
+
+  /// It is in at least one of A and B, and is in C if it is in D.
+  struct Index {
+    int64_t extent = 1;
+    std::array<bool, terms> in{};
+    std::array<int64_t, terms> strides{};  // 0 where it is not in
+  };
+
+  std::vector<Index> indices;
+  std::array<const void*, terms> data{};
+  DType input = DType::bf16, output = DType::bf16;
+};
+
+/// The tensors must have been checked, and declared to `program`.
+void add_contraction(Program& program, Contraction contraction, const Options& options);
 
 }  // namespace gemmloom

@@ -1,16 +1,9 @@
 #include "plan/launch_plan.hpp"
 
-#include <fmt/core.h>
-
-#include <algorithm>
-#include <array>
-#include <optional>
 #include <random>
-#include <utility>
 
 #include "gemmloom/kernel/epilogue/epilogue.hpp"
 #include "gemmloom/kernel/partitioner/workspace_sum.hpp"
-#include "plan/operand.hpp"
 #include "plan/program.hpp"
 #include "plan/quantize_plan.hpp"
 #include "plan/sources.hpp"
@@ -18,20 +11,14 @@
 namespace gemmloom {
 namespace {
 
-using detail::ceil_div;
-using detail::Reduction;
-using detail::Side;
-using std::int64_t;
-
 constexpr std::array<Side, 2> sides = {Side::a, Side::b};
 constexpr int64_t workspace_alignment = 256;
 
 /// Random, so that no data that a caller left in a workspace can be expected to hold it.
-detail::u64 counter_tag() {
-  static const detail::u64 tag = [] {
+u64 counter_tag() {
+  static const u64 tag = [] {
     std::random_device entropy;
-    return std::uniform_int_distribution<detail::u64>(
-               1, ~0ULL / detail::counter_capacity - 1)(entropy) *
+    return std::uniform_int_distribution<u64>(1, ~0ULL / detail::counter_capacity - 1)(entropy) *
            detail::counter_capacity;
   }();
   return tag;
@@ -39,8 +26,7 @@ detail::u64 counter_tag() {
 
 /// The shape of `matrix` in dense memory of its own, with rows that are whole vectors.
 Matrix in_workspace(const Matrix& matrix, int element_bytes) {
-  const auto pitch =
-      detail::round_up<int64_t>(matrix.columns, detail::vector_bytes / element_bytes);
+  const auto pitch = round_up<int64_t>(matrix.columns, detail::vector_bytes / element_bytes);
   return {matrix.rows, matrix.columns, matrix.batch, element_bytes,
           Layout{pitch, 1, matrix.batch > 1 ? matrix.rows * pitch : 0, true}};
 }
@@ -51,8 +37,8 @@ detail::ClearedMatrix cleared(const Matrix& matrix, const void* first) {
                       : 1;
   detail::MatrixView view = view_of(matrix, first);
   view.column_stride *= run;
-  return {view, static_cast<detail::u32>(matrix.columns / run),
-          static_cast<detail::u32>(run * matrix.element_bytes)};
+  return {view, static_cast<u32>(matrix.columns / run),
+          static_cast<u32>(run * matrix.element_bytes)};
 }
 
 }  // namespace
@@ -113,8 +99,7 @@ struct Steps {
   /// The partial products of a deep split, as one long batch. Their rows are whole vectors.
   [[nodiscard]] Matrix partial_products() const {
     const int size = config.spec.sum_bytes();
-    const int64_t columns =
-        detail::round_up<int64_t>(partition.columns, detail::vector_bytes / size);
+    const int64_t columns = round_up<int64_t>(partition.columns, detail::vector_bytes / size);
     const int64_t elements = partition.rows * columns;
     return {partition.rows, columns, partition.partial_bytes / (elements * size), size,
             Layout{columns, 1, elements, true}};
@@ -160,23 +145,19 @@ struct Steps {
   [[nodiscard]] detail::FoldParams fold_params() const {
     const Fold& fold = problem.fold;
     const auto divisor = [](int64_t value) {
-      return detail::FastDivisor::of(static_cast<detail::u32>(value));
+      return detail::FastDivisor::of(static_cast<u32>(value));
     };
     const auto vectors = [&](int64_t stride) {
-      return static_cast<detail::u32>(stride * element_bytes(problem.input) / detail::vector_bytes);
+      return static_cast<u32>(stride * element_bytes(problem.input) / detail::vector_bytes);
     };
     detail::FoldParams params{.channels = divisor(fold.channels),
                               .image_stride = vectors(fold.image_stride)};
     for (std::size_t i = 0; i < fold.axes.size(); ++i) {
       const Fold::Axis& axis = fold.axes[i];
-      params.axes[i] = {divisor(axis.outputs),
-                        divisor(axis.taps),
-                        divisor(axis.divisor),
-                        static_cast<int>(axis.start),
-                        static_cast<int>(axis.step),
-                        static_cast<int>(axis.dilation),
-                        static_cast<detail::u32>(axis.extent),
-                        vectors(axis.stride)};
+      params.axes[i] = {divisor(axis.outputs),         divisor(axis.taps),
+                        divisor(axis.divisor),         static_cast<int>(axis.start),
+                        static_cast<int>(axis.step),   static_cast<int>(axis.dilation),
+                        static_cast<u32>(axis.extent), vectors(axis.stride)};
     }
     return params;
   }
@@ -184,7 +165,7 @@ struct Steps {
   /// All but the pointers.
   [[nodiscard]] detail::PartitionParams partition_params() const {
     if (problem.empty()) return {};
-    const auto narrow = [](int64_t value) { return static_cast<detail::u32>(value); };
+    const auto narrow = [](int64_t value) { return static_cast<u32>(value); };
     const auto divisor = [&](int64_t value) { return detail::FastDivisor::of(narrow(value)); };
     const bool turned = problem.has_ragged_rows() && config.spec.swap;
     const int64_t band =
@@ -217,7 +198,7 @@ struct WorkspaceMap {
   explicit WorkspaceMap(const Steps& steps) {
     if (steps.problem.empty()) return;
     const auto take = [&](int64_t size) {
-      return std::exchange(bytes, bytes + detail::round_up(size, workspace_alignment));
+      return std::exchange(bytes, bytes + round_up(size, workspace_alignment));
     };
     for (std::size_t i = 0; i < copies.size(); ++i)
       copies[i] = take(steps.operands[i].copied() ? steps.operands[i].copy_bytes() : 0);
@@ -231,14 +212,12 @@ struct WorkspaceMap {
   }
 };
 
-void check_emulator_limit(const Problem& problem, int64_t limit) {
-  const double work = problem.multiply_adds();
-  if (work > static_cast<double>(limit)) {
-    throw InvalidArgument(fmt::format(
-        "this product has {:.0f} multiply-adds, and the emulator's limit is {}: raise it with "
+void check_emulator_limit(double work, int64_t limit, std::string_view what) {
+  if (work > static_cast<double>(limit))
+    refuse(
+        "this {} has {:.0f} multiply-adds, and the emulator's limit is {}: raise it with "
         "--emulator-limit (Options::emulator_limit in C++, GEMMLOOM_EMULATOR_LIMIT for Python)",
-        work, limit));
-  }
+        what, work, limit);
 }
 
 std::vector<KernelSource> plan_sources(const Problem& problem, const Chip& chip,
@@ -280,22 +259,16 @@ void LaunchPlan::run(const Operands& operands, void* stream, void* workspace) co
 }
 
 std::vector<Argument> LaunchPlan::arguments(const Operands& operands) const {
-  const Problem& p = problem();
-  const int64_t copy_bytes = state_->steps.operands[config().spec.swap ? 0 : 1].copy_bytes();
-  std::vector<Argument> all = further_arguments(p, operands);
-  all.insert(all.begin(), {{p.memory_of_a(), operands.a, "A"},
-                           {p.b_preshuffled ? Matrix{1, copy_bytes, 1, 1, {0, 1}} : p.matrix_b(),
-                            operands.b, "B"},
-                           {p.matrix_d(), operands.d, "D", true},
-                           {operands.beta != 0 ? p.matrix_c() : Matrix{}, operands.c, "C"},
-                           {p.matrix_bias(), operands.bias, "the bias"},
-                           {p.matrix_residual(), operands.residual, "the residual"}});
+  std::vector<Argument> all = arguments_of(problem(), operands);
+  if (problem().b_preshuffled)
+    all[1].matrix = {
+        1, state_->steps.operands[config().spec.swap ? 0 : 1].copy_bytes(), 1, 1, {0, 1}};
   return all;
 }
 
 void LaunchPlan::bind(const Operands& operands, void* workspace, const Take& take) const {
   const Steps& steps = state_->steps;
-  const detail::Spec& spec = steps.config.spec;
+  const Spec& spec = steps.config.spec;
   if (steps.problem.empty()) return;
   std::vector<Region> regions{{workspace, workspace_bytes(), true}};
   for (const Argument& argument : arguments(operands))
@@ -362,7 +335,7 @@ void LaunchPlan::bind(const Operands& operands, void* workspace, const Take& tak
   for (bool last = false; !last; params.partition.first_tile = params.partition.whole_tiles) {
     const int64_t end = std::min(params.partition.first_tile + state_->launch_tiles, whole_tiles);
     last = end == whole_tiles;
-    params.partition.whole_tiles = static_cast<detail::u32>(end);
+    params.partition.whole_tiles = static_cast<u32>(end);
     params.partition.workers = last ? state_->partition.workers : 0;
     kernel = gemm;
     if (spec.extended()) {

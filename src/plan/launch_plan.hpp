@@ -1,24 +1,17 @@
 // The launches that compute one Problem with one Config.
 #pragma once
 
-#include <cstddef>
-#include <cstdint>
-#include <functional>
-#include <memory>
-#include <vector>
-
 #include "backend/device.hpp"
-#include "jit/source.hpp"
 #include "problem/problem.hpp"
 #include "select/config.hpp"
 
 namespace gemmloom {
 
-/// Throws an Error that names the flag if `problem` has more multiply-adds than `limit`.
-void check_emulator_limit(const Problem& problem, std::int64_t limit);
+/// Throws an Error that names the flag if there are more multiply-adds than `limit`.
+void check_emulator_limit(double work, int64_t limit, std::string_view what = "product");
 
 /// The GEMM kernel of a configuration. It needs `problem` only for a user's expression.
-KernelSource gemm_source(const detail::Spec& spec, const KernelTree& tree = {},
+KernelSource gemm_source(const Spec& spec, const KernelTree& tree = {},
                          const Problem& problem = {});
 
 /// Every kernel that a plan would load, in launch order. Needs no device.

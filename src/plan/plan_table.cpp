@@ -1,9 +1,6 @@
 #include "plan/launch_plan.hpp"
 
 #include <list>
-#include <map>
-#include <mutex>
-#include <tuple>
 
 #include "problem/sheet.hpp"
 #include "select/selector.hpp"
@@ -61,7 +58,7 @@ void record(const Device& device, const Problem& problem, const std::string& con
 LaunchPlan plan_for(Device& device, const Problem& problem, const Options& options) {
   // Never destroyed: at exit, the driver may already be gone.
   static auto& table = *new PlanTable;
-  if (device.emulated()) check_emulator_limit(problem, options.emulator_limit);
+  if (device.emulated()) check_emulator_limit(problem.multiply_adds(), options.emulator_limit);
   const Limits limits{options.batch_invariant, options.max_sms};
   return table.get({&device, problem, options.config, limits}, [&] {
     const Config config = choose_config(problem, device.chip(), options.config, limits);

@@ -1,16 +1,9 @@
 #include "plan/program.hpp"
 
-#include <fmt/core.h>
-
-#include <algorithm>
-#include <utility>
-
 #include "gemmloom/kernel/core/params.hpp"
 
 namespace gemmloom {
 namespace {
-
-using std::int64_t;
 
 constexpr int64_t reserved_alignment = 256;
 /// Where stand-ins start. No process or device has memory there.
@@ -45,7 +38,7 @@ struct Program::Bound {
 
   void add(const Kernel& kernel, const Launch& launch) {
     Launched& own = launches.emplace_back(Launched{&kernel, launch});
-    own.params.resize(detail::ceil_div(launch.params.size(), sizeof(Launched::Chunk)));
+    own.params.resize(ceil_div(launch.params.size(), sizeof(Launched::Chunk)));
     std::ranges::copy(launch.params, std::as_writable_bytes(std::span(own.params)).begin());
     own.regions.assign(launch.regions.begin(), launch.regions.end());
     own.launch.params = std::as_bytes(std::span(own.params)).first(launch.params.size());
@@ -60,14 +53,13 @@ void* Program::Places::operator()(const void* pointer) const {
 }
 
 Program::Program(Device& device, int max_sms) : device_(&device), max_sms_(max_sms) {
-  if (max_sms < 0)
-    throw InvalidArgument(fmt::format("max_sms is {}: it cannot be negative", max_sms));
+  if (max_sms < 0) refuse("max_sms is {}: it cannot be negative", max_sms);
 }
 
 void* Program::reserve(int64_t bytes) {
   if (bytes < 0 || bytes > max_reserved_bytes - reserved_bytes_)
-    throw InvalidArgument("this call would need more than 4 TiB of workspace");
-  const int64_t end = reserved_bytes_ + detail::round_up(bytes, reserved_alignment);
+    refuse("this call would need more than 4 TiB of workspace");
+  const int64_t end = reserved_bytes_ + round_up(bytes, reserved_alignment);
   return reinterpret_cast<void*>(first_stand_in + std::exchange(reserved_bytes_, end));
 }
 
@@ -101,18 +93,18 @@ void Program::add_product(const Problem& problem, const Operands& operands, cons
   if (plans_products) add(plan_for(*device_, problem, options), operands);
 }
 
-void Program::add_helper(const Kernel& kernel, int64_t workgroups,
+void Program::add_helper(const std::shared_ptr<const Kernel>& kernel, int64_t workgroups,
                          std::function<void(const Places&, Launch, const Take&)> with_params) {
   if (workgroups == 0) return;
   // HIP counts a grid's lanes in 32 bits.
   const int count =
       static_cast<int>(std::min<int64_t>(workgroups, max_sms_ > 0 ? max_sms_ : 1 << 21));
-  steps_.emplace_back([&kernel, count, with_params = std::move(with_params)](
+  steps_.emplace_back([kernel, count, with_params = std::move(with_params)](
                           const Program& program, const Places& places, const auto& take) {
     std::vector<Region> regions = program.regions_;
     regions.push_back({places.reserved, static_cast<std::size_t>(places.bytes), true});
     with_params(places, {count, 1, {}, regions, nullptr, program.max_sms_ == 0},
-                [&](const Launch& launch) { take(kernel, launch); });
+                [&](const Launch& launch) { take(*kernel, launch); });
   });
 }
 
@@ -148,8 +140,7 @@ void Program::run(void* stream, void* workspace) const {
   for (std::size_t i = 0; i < regions_.size(); ++i)
     device_->require_reachable(regions_[i].first, names_[i], stream);
   if (const std::size_t bytes = workspace_bytes(); bytes > 0) {
-    if (workspace == nullptr)
-      throw InvalidArgument(fmt::format("the workspace is null, but this needs {} bytes", bytes));
+    if (workspace == nullptr) refuse("the workspace is null, but this needs {} bytes", bytes);
     device_->require_reachable(workspace, "the workspace", stream);
   }
   queue(stream, workspace);

@@ -1,9 +1,6 @@
 // The launches and the workspace of one call of any operation, bound to its arguments.
 #pragma once
 
-#include <functional>
-#include <mutex>
-
 #include "plan/launch_plan.hpp"
 
 namespace gemmloom {
@@ -21,7 +18,7 @@ class Program {
     }
 
     std::byte* reserved;
-    std::int64_t bytes;
+    int64_t bytes;
   };
 
   /// Helper kernels keep to `max_sms`, as in Options.
@@ -30,9 +27,9 @@ class Program {
   [[nodiscard]] Device& device() const { return *device_; }
 
   /// A stand-in for 256-byte aligned workspace, which views and Operands may point into.
-  void* reserve(std::int64_t bytes);
+  void* reserve(int64_t bytes);
   /// Declares the caller's memory, which helper kernels may then touch.
-  void use(const void* first, std::int64_t bytes, std::string name, bool written = false);
+  void use(const void* first, int64_t bytes, std::string name, bool written = false);
   /// Passes them to check_arguments first.
   void use(const std::vector<Argument>& arguments);
 
@@ -43,7 +40,11 @@ class Program {
                    const OperandNames& names = {});
   /// A helper kernel, which must loop, for it may get fewer `workgroups`. `params` takes Places.
   template <class Make>
-  void add(const Kernel& kernel, std::int64_t workgroups, Make params) {
+  void add(const KernelSource& source, int64_t workgroups, Make params) {
+    add(device_->load(source), workgroups, params);
+  }
+  template <class Make>
+  void add(const std::shared_ptr<const Kernel>& kernel, int64_t workgroups, Make params) {
     add_helper(kernel, workgroups, [params](const Places& places, Launch launch, const Take& take) {
       const auto placed = params(places);
       launch.params = std::as_bytes(std::span(&placed, 1));
@@ -76,12 +77,12 @@ class Program {
     std::shared_ptr<const Bound> bound;
   };
 
-  void add_helper(const Kernel& kernel, std::int64_t workgroups,
+  void add_helper(const std::shared_ptr<const Kernel>& kernel, int64_t workgroups,
                   std::function<void(const Places&, Launch, const Take&)> with_params);
 
   Device* device_;
   int max_sms_;
-  std::int64_t reserved_bytes_ = 0;
+  int64_t reserved_bytes_ = 0;
   std::size_t scratch_bytes_ = 0;  // which the products share, after the reserved memory
   std::vector<Region> regions_;
   std::vector<std::string> names_;  // of those

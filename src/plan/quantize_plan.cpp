@@ -1,21 +1,9 @@
 #include "plan/quantize_plan.hpp"
 
-#include <fmt/core.h>
-
-#include <algorithm>
-#include <bit>
-#include <utility>
-
-#include "select/coding.hpp"
-#include "select/epilogue.hpp"
-
 namespace gemmloom {
 namespace {
 
-using detail::ceil_div;
 using detail::Coord;
-using detail::u32;
-using std::int64_t;
 
 /// What each lane of a measuring kernel reads, one after another.
 constexpr int loads_per_lane = 32;
@@ -52,9 +40,8 @@ detail::Chunking cut(int64_t extent, int block, int chunk) {
 
 int64_t within_limit(int64_t pieces) {
   if (pieces <= max_extent) return pieces;
-  throw InvalidArgument(fmt::format(
-      "quantizing this would take {} pieces of work, and one call can have {}: do it in parts",
-      pieces, max_extent));
+  refuse("quantizing this would take {} pieces of work, and one call can have {}: do it in parts",
+         pieces, max_extent);
 }
 
 }  // namespace
@@ -86,18 +73,17 @@ QuantizePlan::QuantizePlan(const Matrix& x, DType input, const Matrix& codes, DT
     if (code != DType::fp4_e2m1 || scales.dtype != DType::fp8_e4m3 || rule != ScaleRule::ratio ||
         scales.outer_rows > 1 || block_of(params_.scales, from).row != 1 ||
         block_of(params_.scales, from).column !=
-            std::min<int64_t>(detail::nested_block, from.columns)) {
-      throw InvalidArgument(
+            std::min<int64_t>(detail::nested_block, from.columns))
+      refuse(
           "an outer scale is found only as NVFP4 has it: one for each matrix of fp4_e2m1, "
           "with an fp8_e4m3 scale for each 16 codes, by the rule 'ratio'");
-    }
     kernel_ = {detail::QuantizeStep::quantize_nested, kernel_.input, kernel_.code, kernel_.rule,
                kernel_.scale_type};
     measure(from.by_lines(), {{}, max_extent, max_extent});
     params_.team_span = {1, detail::nested_block};
     params_.outer = view_of(scales.outer_matrix(x.batch), nullptr);
   } else if (scales.dtype == DType::fp8_e4m3 && finds_scales(kernel_.rule)) {
-    throw InvalidArgument("scales of FP8 are found only under an outer scale");
+    refuse("scales of FP8 are found only under an outer scale");
   } else if (finds_scales(kernel_.rule) && !hold_blocks(from)) {
     measure(from.by_lines(), kernel_.transposes ? transpose(params_.scales) : params_.scales);
     kernel_.rule = detail::ScaleRule::given;
@@ -139,7 +125,7 @@ bool QuantizePlan::hold_blocks(const Matrix& x) {
 }
 
 void QuantizePlan::measure(Matrix x, detail::BlockScales scales) {
-  detail::Type input = kernel_.input;
+  Type input = kernel_.input;
   for (Coord block = block_of(scales, x);;) {
     const int per_vector = detail::vector_bytes / x.element_bytes;
     const bool vectors = x.has_aligned_lines() && x.layout.column_stride == 1 &&
@@ -168,10 +154,10 @@ void QuantizePlan::measure(Matrix x, detail::BlockScales scales) {
       step.params.to = scales.values;
       return;
     }
-    workspace_bytes_ += detail::round_up<int64_t>(magnitudes.span(), detail::vector_bytes);
+    workspace_bytes_ += round_up<int64_t>(magnitudes.span(), detail::vector_bytes);
     if (per_block == 1) return;
     x = magnitudes;
-    input = detail::Type::f32;
+    input = Type::f32;
     block = {1, static_cast<int>(per_block)};
   }
 }

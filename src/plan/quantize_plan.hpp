@@ -1,16 +1,13 @@
 // The launches that turn a matrix into codes and scales.
 #pragma once
 
-#include <cstdint>
-#include <vector>
-
 #include "gemmloom/kernel/core/quantizing.hpp"
 #include "plan/operand.hpp"
 
 namespace gemmloom {
 
 /// The scales of a matrix that is being quantised, or of its transpose. They have no address yet.
-detail::BlockScales block_scales(const ScaleGrid& grid, std::int64_t batch, bool transposed);
+detail::BlockScales block_scales(const ScaleGrid& grid, int64_t batch, bool transposed);
 
 /// Whether codes lie down their matrix's columns. Here 4-bit codes count as elements.
 bool codes_run_down(const Matrix& codes, DType dtype);
@@ -28,7 +25,7 @@ class QuantizePlan {
   QuantizePlan(const Matrix& x, DType input, const Matrix& codes, DType code,
                const ScaleGrid& scales, ScaleRule rule);
 
-  [[nodiscard]] std::int64_t workspace_bytes() const { return workspace_bytes_; }
+  [[nodiscard]] int64_t workspace_bytes() const { return workspace_bytes_; }
   /// In launch order.
   [[nodiscard]] std::vector<detail::QuantizeSpec> kernels() const;
 
@@ -36,7 +33,7 @@ class QuantizePlan {
   /// workgroups will do as well.
   template <class Add>
   void for_each_step(const Add& add) const {
-    std::int64_t left_at = -1;  // what the step before wrote
+    int64_t left_at = -1;  // what the step before wrote
     for (const Measuring& step : measurings_) {
       add(step.kernel, step.workgroups, [step, left_at](const Pointers& at) {
         detail::MeasureParams params = step.params;
@@ -63,7 +60,7 @@ class QuantizePlan {
   struct Measuring {
     detail::QuantizeSpec kernel;
     detail::MeasureParams params;
-    std::int64_t workgroups, offset;  // of what it leaves in the workspace
+    int64_t workgroups, offset;  // of what it leaves in the workspace
   };
 
   /// Gives each block to a team of lanes, if that can be done.
@@ -74,7 +71,7 @@ class QuantizePlan {
   std::vector<Measuring> measurings_;
   detail::QuantizeSpec kernel_;
   detail::QuantizeParams params_{};
-  std::int64_t workspace_bytes_ = 0, workgroups_ = 0;
+  int64_t workspace_bytes_ = 0, workgroups_ = 0;
 };
 
 }  // namespace gemmloom

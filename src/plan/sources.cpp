@@ -1,8 +1,6 @@
 // Turns a kernel's description into a few lines of source.
 #include "plan/sources.hpp"
 
-#include <fmt/core.h>
-
 #include "plan/launch_plan.hpp"
 #include "problem/expression.hpp"
 #include "select/coding.hpp"
@@ -11,7 +9,7 @@
 namespace gemmloom {
 namespace {
 
-KernelSource make_source(std::string name, detail::Target target, std::string_view includes,
+KernelSource make_source(std::string name, Target target, std::string_view includes,
                          std::string_view kernel, KernelTree tree) {
   std::string text = fmt::format(
       "#define GEMMLOOM_TARGET {}\n{}namespace gemmloom::detail {{\nusing Chosen = {};\n}}\n"
@@ -41,7 +39,7 @@ std::string initializer_of(std::string_view type, const Value& value, std::strin
 }
 
 /// Defines the UserExpression of a kernel that has one.
-std::string expression_text(const detail::Spec& spec, const Problem& problem) {
+std::string expression_text(const Spec& spec, const Problem& problem) {
   if (!spec.fusion.expression) return {};
   std::vector<std::string> names;
   std::string uses;
@@ -64,9 +62,8 @@ struct gemmloom::detail::UserExpression {{
 }
 
 /// The GEMM, as the class `kernel` of `header`.
-KernelSource pipelined_source(std::string_view header, std::string_view kernel,
-                              const detail::Spec& spec, const KernelTree& tree,
-                              const Problem& problem) {
+KernelSource pipelined_source(std::string_view header, std::string_view kernel, const Spec& spec,
+                              const KernelTree& tree, const Problem& problem) {
   const PipelineEntry& pipeline = pipeline_of(spec);
   const bool users = !tree.pipeline_file.empty();
   return make_source(fmt::format("gemmloom_{}_{}_{}x{}x{}", header, users ? "user" : pipeline.name,
@@ -83,21 +80,21 @@ KernelSource pipelined_source(std::string_view header, std::string_view kernel,
 
 }  // namespace
 
-KernelSource gemm_source(const detail::Spec& spec, const KernelTree& tree, const Problem& problem) {
+KernelSource gemm_source(const Spec& spec, const KernelTree& tree, const Problem& problem) {
   return pipelined_source("gemm", "Gemm", spec, tree, problem);
 }
 
-KernelSource list_source(const detail::Spec& spec) {
+KernelSource list_source(const Spec& spec) {
   return pipelined_source("list", "ListedGemm", spec, {}, {});
 }
 
-KernelSource route_source(detail::Target target, DType id, bool contiguous, int threads) {
+KernelSource route_source(Target target, DType id, bool contiguous, int threads) {
   return make_source(
       "gemmloom_route", target, include("helpers/route"),
       fmt::format("Route<Unsigned<{}>, {}, {}>", element_bytes(id), contiguous, threads), {});
 }
 
-KernelSource combine_source(detail::Target target, DType value, DType weight, int in_flight) {
+KernelSource combine_source(Target target, DType value, DType weight, int in_flight) {
   return make_source(
       "gemmloom_combine", target, include("helpers/combine"),
       fmt::format("Combine<Type({}), Type({}), {}>", static_cast<int>(kernel_type(value)),
@@ -105,21 +102,20 @@ KernelSource combine_source(detail::Target target, DType value, DType weight, in
       {});
 }
 
-KernelSource pack_source(const detail::Spec& spec, const detail::Coding& from,
-                         const KernelTree& tree) {
+KernelSource pack_source(const Spec& spec, const detail::Coding& from, const KernelTree& tree) {
   return make_source(
       "gemmloom_pack", spec.target, include("helpers/pack"),
       fmt::format("Pack<{}, {}>", initializer_of("Spec", spec), initializer_of("Coding", from)),
       {tree.kernel_dir, {}});
 }
 
-KernelSource sum_source(const detail::Spec& spec, const Problem& problem, const KernelTree& tree) {
+KernelSource sum_source(const Spec& spec, const Problem& problem, const KernelTree& tree) {
   return make_source(
       "gemmloom_sum", spec.target, include("helpers/sum") + expression_text(spec, problem),
       fmt::format("SumParts<{}>", initializer_of("Spec", spec)), {tree.kernel_dir, {}});
 }
 
-KernelSource quantize_source(detail::Target target, const detail::QuantizeSpec& spec,
+KernelSource quantize_source(Target target, const detail::QuantizeSpec& spec,
                              const KernelTree& tree) {
   constexpr std::pair<const char*, const char*> kernels[] = {
       {"measure", "Measure"}, {"quantize", "Quantize"}, {"quantize_nested", "QuantizeNested"}};
@@ -129,12 +125,12 @@ KernelSource quantize_source(detail::Target target, const detail::QuantizeSpec& 
       fmt::format("{}<{}>", type, initializer_of("QuantizeSpec", spec)), {tree.kernel_dir, {}});
 }
 
-KernelSource permute_source(detail::Target target, const detail::PermuteSpec& spec) {
+KernelSource permute_source(Target target, const detail::PermuteSpec& spec) {
   return make_source("gemmloom_permute", target, include("helpers/permute"),
                      fmt::format("Permute<{}>", initializer_of("PermuteSpec", spec)), {});
 }
 
-KernelSource dequantize_source(detail::Target target, const detail::Coding& from, detail::Type to) {
+KernelSource dequantize_source(Target target, const detail::Coding& from, Type to) {
   return make_source(
       "gemmloom_dequantize", target, include("helpers/dequantize"),
       fmt::format("Dequantize<{}, Type({})>", initializer_of("Coding", from), static_cast<int>(to)),

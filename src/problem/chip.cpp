@@ -1,17 +1,7 @@
 #include "problem/chip.hpp"
 
-#include <fmt/format.h>
-
-#include <algorithm>
-#include <optional>
-#include <vector>
-
-#include "gemmloom/gemmloom.hpp"
-
 namespace gemmloom {
 namespace {
-
-using detail::Target;
 
 std::vector<Chip> cards() {
   // Clusters cannot span GPCs, so large ones strand SMs.
@@ -81,8 +71,7 @@ std::optional<Chip> identify(std::string_view device_name, Same same) {
 
 }  // namespace
 
-double Chip::flops_per_clock_on(detail::Type a, detail::Type b) const {
-  using detail::Type;
+double Chip::flops_per_clock_on(Type a, Type b) const {
   if (a == Type::f32 || a == Type::f64) return 256;
   if (a == Type::tf32) return flops_per_clock / 2;
   return is_code(a) ? flops_per_clock * 16 / std::max(bits_of(a), bits_of(b)) : flops_per_clock;
@@ -93,14 +82,12 @@ Chip find_chip(std::string_view name) {
   if (found != chips().end()) return *found;
   std::vector<std::string> names;
   for (const Chip& chip : chips()) names.push_back(chip.name);
-  throw Error(fmt::format("unknown chip '{}': use {}", name, fmt::join(names, ", ")));
+  fail("unknown chip '{}': use {}", name, fmt::join(names, ", "));
 }
 
 Chip closest_chip(std::string_view device_name, int compute_capability) {
-  if (compute_capability < 80) {
-    throw Error(
-        fmt::format("{} is sm_{}: gemmloom needs sm_80 or later", device_name, compute_capability));
-  }
+  if (compute_capability < 80)
+    fail("{} is sm_{}: gemmloom needs sm_80 or later", device_name, compute_capability);
   const auto same = [&](const Chip& chip) { return chip.compute_capability == compute_capability; };
   Chip chip =
       identify(device_name, same).value_or(generic(find_chip("rtx5090"), compute_capability));
@@ -120,10 +107,10 @@ Chip closest_amd_chip(std::string_view device_name, std::string_view target) {
   for (const Chip& chip : chips()) {
     if (is_amd(chip.target) && !chip.has_own_row) targets.push_back(chip.name);
   }
-  throw Error(
-      fmt::format("{} is {}, but gemmloom needs one of {}. Choose another GPU with "
-                  "HIP_VISIBLE_DEVICES, or ask for the emulator",
-                  device_name, target, fmt::join(targets, ", ")));
+  fail(
+      "{} is {}, but gemmloom needs one of {}. Choose another GPU with "
+      "HIP_VISIBLE_DEVICES, or ask for the emulator",
+      device_name, target, fmt::join(targets, ", "));
 }
 
 }  // namespace gemmloom

@@ -1,19 +1,21 @@
 // What the selector knows of a GPU.
 #pragma once
 
-#include <array>
-#include <string>
-#include <string_view>
-
 #include "gemmloom/kernel/core/spec.hpp"
+#include "support/basics.hpp"
 
 namespace gemmloom {
+
+// The kernels' words that the host speaks too.
+using detail::ceil_div, detail::round_up, detail::u32, detail::u64;
+using detail::Instruction, detail::PipelineKind, detail::Reduction, detail::Side, detail::Spec,
+    detail::Target, detail::Type;
 
 constexpr int max_cluster_size = 8;
 
 struct Chip {
   std::string name;  // as --chip takes it
-  detail::Target target = detail::Target::sm_90a;
+  Target target = Target::sm_90a;
   int compute_capability = 90;  // 10 x major + minor; 0 for AMD
   int sms = 0;                  // AMD calls them compute units
   int shared_bytes = 0;         // the most for one workgroup
@@ -29,7 +31,7 @@ struct Chip {
   std::string device{};  // as the driver names it, if it is a real GPU
 
   /// One SM's peak, where its instruction takes these types.
-  [[nodiscard]] double flops_per_clock_on(detail::Type a, detail::Type b) const;
+  [[nodiscard]] double flops_per_clock_on(Type a, Type b) const;
   auto operator<=>(const Chip&) const = default;  // NOLINT(modernize-use-nullptr)
 };
 

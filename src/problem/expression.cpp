@@ -1,10 +1,6 @@
 #include "problem/expression.hpp"
 
-#include <fmt/ranges.h>
-
-#include <algorithm>
 #include <charconv>
-#include <map>
 
 namespace gemmloom {
 namespace {
@@ -27,18 +23,17 @@ bool is_letter(char c) { return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z')
 bool in_name(char c) { return is_letter(c) || is_digit(c) || c == '_'; }
 
 void check_name(const std::string& name, const std::vector<std::string>& all) {
-  const auto refuse = [&](string_view why) {
-    throw InvalidArgument(fmt::format("the epilogue's tensor cannot be called '{}': {}",
-                                      name.substr(0, max_name_length), why));
+  const auto reject = [&](string_view why) {
+    refuse("the epilogue's tensor cannot be called '{}': {}", name.substr(0, max_name_length), why);
   };
   if (name.empty() || name.size() > max_name_length || !is_letter(name[0]) ||
       !std::ranges::all_of(name, in_name)) {
-    refuse(fmt::format("a name is a letter, then letters, digits or _, and at most {} in all",
+    reject(fmt::format("a name is a letter, then letters, digits or _, and at most {} in all",
                        max_name_length));
   }
   if (functions.contains(name) || std::ranges::count(keywords, name) > 0)
-    refuse("expressions have another use for that name");
-  if (std::ranges::count(all, name) > 1) refuse("two tensors are");
+    reject("expressions have another use for that name");
+  if (std::ranges::count(all, name) > 1) reject("two tensors are");
 }
 
 /// An expression's text, a token at a time.
@@ -62,9 +57,8 @@ class Tokens {
     return taken;
   }
 
-  [[noreturn]] void refuse(string_view why) const {
-    throw InvalidArgument(
-        fmt::format("in the expression '{}', at character {}: {}", text_, at_ + 1, why));
+  [[noreturn]] void reject(string_view why) const {
+    refuse("in the expression '{}', at character {}: {}", text_, at_ + 1, why);
   }
 
  private:
@@ -92,11 +86,11 @@ class Tokens {
     const auto among = [&](std::initializer_list<string_view> pairs) {
       return std::ranges::count(pairs, rest.substr(0, 2)) > 0;
     };
-    if (among({"//", "/*"})) refuse("it cannot hold a comment");
+    if (among({"//", "/*"})) reject("it cannot hold a comment");
     if (among({"<=", ">=", "==", "!=", "&&", "||"})) return 2;
     const bool foreign_pair = among({"::", "**", "++", "--", "<<", ">>"});
     if (!foreign_pair && string_view("+-*/(),?:<>!").find(rest[0]) != string_view::npos) return 1;
-    refuse(rest[0] < ' ' || rest[0] > '~'
+    reject(rest[0] < ' ' || rest[0] > '~'
                ? "only printable ASCII is allowed"
                : fmt::format("'{}' is not allowed: write one expression, of names, numbers, "
                              "( ) + - * /, comparisons, && || ! and ?:",
@@ -120,7 +114,7 @@ class Translator {
 
   std::string body() && {
     const std::string result = choice();
-    if (tokens_.at({")"})) tokens_.refuse("this ')' closes nothing");
+    if (tokens_.at({")"})) tokens_.reject("this ')' closes nothing");
     expect("", "an operator");
     return fmt::format("{}    return {}.value;\n", statements_, result);
   }
@@ -135,7 +129,7 @@ class Translator {
 
   void expect(string_view token, string_view what) {
     if (tokens_.at({token})) return static_cast<void>(tokens_.take());
-    tokens_.refuse(tokens_.at({","})
+    tokens_.reject(tokens_.at({","})
                        ? "a ',' only separates a function's arguments, and decimals follow a point"
                        : fmt::format("{} is missing", what));
   }
@@ -170,14 +164,14 @@ class Translator {
       const bool as_python = tokens_.at({"not"});
       std::string negated = as_python ? unary() : sum();
       if (tokens_.at(signs) || tokens_.at({"+", "-", "*", "/"}))
-        tokens_.refuse("it is unclear what is negated: use brackets");
+        tokens_.reject("it is unclear what is negated: use brackets");
       return negated;
     }
     std::string left = sum();
     if (!tokens_.at(signs)) return left;
     const string_view sign = tokens_.take();
     const std::string right = sum();
-    if (tokens_.at(signs)) tokens_.refuse("comparisons do not chain: write a < b && b < c");
+    if (tokens_.at(signs)) tokens_.reject("comparisons do not chain: write a < b && b < c");
     return define(fmt::format("{} {} {}", left, sign, right));
   }
 
@@ -194,7 +188,7 @@ class Translator {
     const string_view token = tokens_.next();
     if (tokens_.at_number()) return number();
     if (token == "(") return bracketed("a bracket", 1);
-    if (token.empty() || !in_name(token[0])) tokens_.refuse("a value is missing");
+    if (token.empty() || !in_name(token[0])) tokens_.reject("a value is missing");
     if (const auto value = values_.find(token); value != values_.end()) {
       tokens_.take();
       return value->second;
@@ -202,7 +196,7 @@ class Translator {
     if (tokens_.at({"true", "false"})) return fmt::format("Real({})", tokens_.take());
     if (token == "float") return bracketed(tokens_.take(), 1);
     if (!functions.contains(token)) {
-      tokens_.refuse(fmt::format("'{}' is not declared. Its values are: {}. Its functions are: {}",
+      tokens_.reject(fmt::format("'{}' is not declared. Its values are: {}. Its functions are: {}",
                                  token, fmt::join(keys_of(values_), " "),
                                  fmt::join(keys_of(functions), " ")));
     }
@@ -220,14 +214,14 @@ class Translator {
 
   std::string bracketed(string_view of, std::size_t count) {
     expect("(", fmt::format("the '(' of {}", of));
-    if (++depth_ > max_depth) tokens_.refuse(fmt::format("brackets can nest {} deep", max_depth));
+    if (++depth_ > max_depth) tokens_.reject(fmt::format("brackets can nest {} deep", max_depth));
     std::string list = choice();
     for (std::size_t i = 1; i < count; ++i) {
       expect(",", fmt::format("an argument of {}", of));
       list += ", " + choice();
     }
     if (count > 1 && tokens_.at({","}))
-      tokens_.refuse(fmt::format("{} takes {} arguments", of, count));
+      tokens_.reject(fmt::format("{} takes {} arguments", of, count));
     expect(")", "a ')'");
     --depth_;
     return list;
@@ -239,17 +233,17 @@ class Translator {
     const bool hex = digits.starts_with("0x") || digits.starts_with("0X");
     if (hex) digits.remove_prefix(2);
     if (digits.size() > 1 && !hex && digits[0] == '0' && is_digit(digits[1]))
-      tokens_.refuse("a leading 0 would make a number octal in C: leave it out");
+      tokens_.reject("a leading 0 would make a number octal in C: leave it out");
     float value = 0;
     const auto [end, error] =
         std::from_chars(digits.begin(), digits.end(), value,
                         hex ? std::chars_format::hex : std::chars_format::general);
     const string_view suffix(end, digits.end());
     if (error == std::errc::result_out_of_range)
-      tokens_.refuse("this number is out of f32's range");
+      tokens_.reject("this number is out of f32's range");
     const bool starts_well = !digits.empty() && (std::isxdigit(digits[0]) != 0 || digits[0] == '.');
     if (error != std::errc{} || !starts_well || !(suffix.empty() || suffix == "f" || suffix == "F"))
-      tokens_.refuse(fmt::format("'{}' is not a number", tokens_.next()));
+      tokens_.reject(fmt::format("'{}' is not a number", tokens_.next()));
     tokens_.take();
     return fmt::format("Real({:a})", static_cast<double>(value));
   }
@@ -270,12 +264,11 @@ std::string translate_expression(string_view text, const std::vector<std::string
 void check_expression(const Epilogue& epilogue, bool gated) {
   if (epilogue.expression.empty()) {
     if (epilogue.tensors.empty()) return;
-    throw InvalidArgument("the epilogue has tensors, but no expression that could read them");
+    refuse("the epilogue has tensors, but no expression that could read them");
   }
-  if (epilogue.expression.size() > max_expression_length) {
-    throw InvalidArgument(fmt::format("the expression has {} characters, and can have {}",
-                                      epilogue.expression.size(), max_expression_length));
-  }
+  if (epilogue.expression.size() > max_expression_length)
+    refuse("the expression has {} characters, and can have {}", epilogue.expression.size(),
+           max_expression_length);
   std::vector<std::string> names;
   for (const Epilogue::Tensor& tensor : epilogue.tensors) names.push_back(tensor.name);
   for (const std::string& name : names) check_name(name, names);

@@ -1,11 +1,7 @@
 // Reads a user's expression. None of its text reaches a compiler.
 #pragma once
 
-#include <string>
-#include <string_view>
-#include <vector>
-
-#include "gemmloom/gemmloom.hpp"
+#include "support/basics.hpp"
 
 namespace gemmloom {
 

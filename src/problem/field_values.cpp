@@ -1,8 +1,4 @@
-#include "problem/field_values.hpp"
-
-#include <fmt/core.h>
-
-#include <algorithm>
+#include "problem/fields.hpp"
 
 #include "support/text.hpp"
 
@@ -35,7 +31,7 @@ bool names_a_type(std::string_view text) {
          name == "tf32";
 }
 
-std::int64_t count(const Fields& fields, std::string_view name, std::int64_t otherwise) {
+int64_t count(const Fields& fields, std::string_view name, int64_t otherwise) {
   const auto found = fields.find(name);
   return found == fields.end() ? otherwise : parse_count(found->second, name);
 }
@@ -46,14 +42,12 @@ bool is_on(const Fields& fields, std::string_view name, bool otherwise) {
   return text == "1" || text == "true" || text == "yes";
 }
 
-std::optional<std::vector<std::int64_t>> listed_sizes(const Fields& fields) {
+std::optional<std::vector<int64_t>> listed_sizes(const Fields& fields) {
   const std::string text = word(fields, "routing", "even");
   if (text == "even" || text == "skewed") return std::nullopt;
-  if (text.empty() || text.find_first_not_of("0123456789/ ") != std::string::npos) {
-    throw Error(
-        fmt::format("routing must be even, skewed or sizes such as 162/0/2577, not '{}'", text));
-  }
-  std::vector<std::int64_t> sizes;
+  if (text.empty() || text.find_first_not_of("0123456789/ ") != std::string::npos)
+    fail("routing must be even, skewed or sizes such as 162/0/2577, not '{}'", text);
+  std::vector<int64_t> sizes;
   for (const std::string& size : split_list(text, '/')) {
     sizes.push_back(parse_count(size, "each size in routing"));
   }
@@ -63,50 +57,44 @@ std::optional<std::vector<std::int64_t>> listed_sizes(const Fields& fields) {
 Grouping grouping_in(const Fields& fields) {
   const bool implied = listed_sizes(fields) || fields.contains("experts");
   const Grouping grouping = parse_grouping(word(fields, "grouping", implied ? "rows" : "none"));
-  if (implied && grouping == Grouping::none) {
-    throw Error("experts and routing need a grouping of rows, masked or depth, not none");
-  }
+  if (implied && grouping == Grouping::none)
+    fail("experts and routing need a grouping of rows, masked or depth, not none");
   return grouping;
 }
 
-std::int64_t batch_in(const Fields& fields) {
+int64_t batch_in(const Fields& fields) {
   const auto sizes = listed_sizes(fields);
   if (grouping_in(fields) != Grouping::none && !sizes && !fields.contains("experts") &&
-      !fields.contains("batch")) {
-    throw Error("experts is missing: a grouping needs the number of its groups");
-  }
-  const std::int64_t batch = count(fields, "batch", sizes ? std::ssize(*sizes) : 1);
-  const std::int64_t experts = count(fields, "experts", batch);
-  if (fields.contains("batch") && batch != experts) {
-    throw Error(fmt::format("batch is {} and experts is {}: the groups are the batch, so give one",
-                            batch, experts));
-  }
+      !fields.contains("batch"))
+    fail("experts is missing: a grouping needs the number of its groups");
+  const int64_t batch = count(fields, "batch", sizes ? std::ssize(*sizes) : 1);
+  const int64_t experts = count(fields, "experts", batch);
+  if (fields.contains("batch") && batch != experts)
+    fail("batch is {} and experts is {}: the groups are the batch, so give one", batch, experts);
   return experts;
 }
 
 View with_strides(View view, const Fields& fields, std::string_view name, char order,
                   std::string_view leading_name, bool shared) {
   const bool row_major = order == 'r';
-  const std::int64_t line = row_major ? view.columns : view.rows;
+  const int64_t line = row_major ? view.columns : view.rows;
   // A line of 4-bit codes is whole bytes.
-  const std::int64_t packed = is_4_bit(view.dtype) && line < max_extent ? line + line % 2 : line;
-  const std::int64_t leading = count(fields, leading_name, std::max<std::int64_t>(packed, 1));
-  if (leading < line) {
-    throw Error(fmt::format("{} is {}, but must be at least {}, the length of a {}", leading_name,
-                            leading, line, row_major ? "row" : "column"));
-  }
-  const auto stride = [&](std::string_view kind, std::int64_t otherwise) {
+  const int64_t packed = is_4_bit(view.dtype) && line < max_extent ? line + line % 2 : line;
+  const int64_t leading = count(fields, leading_name, std::max<int64_t>(packed, 1));
+  if (leading < line)
+    fail("{} is {}, but must be at least {}, the length of a {}", leading_name, leading, line,
+         row_major ? "row" : "column");
+  const auto stride = [&](std::string_view kind, int64_t otherwise) {
     return count(fields, fmt::format("{}_{}_stride", name, kind), otherwise);
   };
   view.row_stride = stride("row", row_major ? leading : 1);
   view.column_stride = stride("column", row_major ? 1 : leading);
 
-  std::int64_t down = 0;
-  std::int64_t across = 0;
+  int64_t down = 0;
+  int64_t across = 0;
   if (__builtin_mul_overflow(view.rows, view.row_stride, &down) ||
-      __builtin_mul_overflow(view.columns, view.column_stride, &across)) {
-    throw Error(fmt::format("matrix {} is too large: its offsets overflow 64 bits", name));
-  }
+      __builtin_mul_overflow(view.columns, view.column_stride, &across))
+    fail("matrix {} is too large: its offsets overflow 64 bits", name);
   view.batch_stride = stride("batch", shared ? 0 : std::max(down, across));
   return view;
 }

@@ -1,7 +1,5 @@
 #include "problem/fields.hpp"
 
-#include <fmt/ranges.h>
-
 namespace gemmloom {
 namespace {
 
@@ -30,8 +28,8 @@ std::string patches_text(const Fold& fold) {
 /// All of it, in the order in which parse_product reads it.
 std::string fold_text(const Fold& fold) {
   if (!fold.present()) return {};
-  std::vector<std::int64_t> numbers{fold.transposed ? 1 : 0, fold.images, fold.image_stride,
-                                    fold.channels};
+  std::vector<int64_t> numbers{fold.transposed ? 1 : 0, fold.images, fold.image_stride,
+                               fold.channels};
   for (const auto& [outputs, taps, extent, stride, start, step, dilation, divisor] : fold.axes)
     numbers.insert(numbers.end(), {outputs, taps, extent, stride, start, step, dilation, divisor});
   return fmt::format("{}", fmt::join(numbers, "/"));
@@ -259,16 +257,16 @@ void check_value(const std::string& name, const std::string& value) {
   if (name == "gate") parse_gate(value);
   if (name == "grouping") parse_grouping(value);
   if (name == "layout" && (value.size() != 3 || value.find_first_not_of("rc") != std::string::npos))
-    throw Error(fmt::format("layout is '{}', and needs r or c for each of A, B and D", value));
+    fail("layout is '{}', and needs r or c for each of A, B and D", value);
   const bool is_size = name == "m" || name == "n" || name == "k" || name == "batch";
   if (is_size && value.find_first_not_of("0123456789") != std::string::npos)
-    throw Error(fmt::format("{} is '{}', and must be one whole number", name, value));
+    fail("{} is '{}', and must be one whole number", name, value);
 }
 
 }  // namespace
 
 std::string block_text(const ScaleGrid& grid) {
-  const auto side = [](std::int64_t block) { return block == 0 ? "all" : std::to_string(block); };
+  const auto side = [](int64_t block) { return block == 0 ? "all" : std::to_string(block); };
   return side(grid.block_rows) + 'x' + side(grid.block_k);
 }
 
@@ -298,12 +296,11 @@ ProductKey key_from(const ProductKey& written) {
   ProductKey key = without_defaults(written);
   for (const auto& [name, value] : key) {
     const auto field = std::ranges::find(known_fields(), name, &Field::column);
-    if (field == known_fields().end() || !field->is(keyed))
-      throw Error(fmt::format("no product has a '{}'", name));
+    if (field == known_fields().end() || !field->is(keyed)) fail("no product has a '{}'", name);
     check_value(name, value);
   }
   for (const char* name : {"m", "n", "k", "dtype"}) {
-    if (!key.contains(name)) throw Error(fmt::format("its product has no '{}'", name));
+    if (!key.contains(name)) fail("its product has no '{}'", name);
   }
   return key;
 }

@@ -1,27 +1,22 @@
 // An A that is the patches of images.
-#include <fmt/core.h>
-
-#include <algorithm>
-#include <cstdlib>
-
 #include "problem/problem.hpp"
 
 namespace gemmloom {
 
-std::int64_t Fold::positions() const {
-  std::int64_t count = images;
+int64_t Fold::positions() const {
+  int64_t count = images;
   for (const Axis& axis : axes) count *= axis.outputs;
   return count;
 }
 
-std::int64_t Fold::features() const {
-  std::int64_t count = channels;
+int64_t Fold::features() const {
+  int64_t count = channels;
   for (const Axis& axis : axes) count *= axis.taps;
   return count;
 }
 
-std::int64_t Fold::span() const {
-  std::int64_t span = (images - 1) * image_stride + channels;
+int64_t Fold::span() const {
+  int64_t span = (images - 1) * image_stride + channels;
   for (const Axis& axis : axes) {
     if (axis.extent == 0) return 0;
     span += (axis.extent - 1) * axis.stride;
@@ -33,7 +28,7 @@ const char* why_not_fold(const Fold& fold, const ConstView& a) {
   if (!is_float(a.dtype)) return "only floats can be folded";
   if (fold.axes.empty() || fold.axes.size() > Fold::max_axes) return "a fold has 1 to 3 axes";
   const int size = element_bytes(a.dtype);
-  const auto whole = [&](std::int64_t count, std::int64_t stride) {
+  const auto whole = [&](int64_t count, int64_t stride) {
     return count <= 1 || (stride >= 0 && stride * size % 16 == 0);
   };
   bool vectors = reinterpret_cast<std::uintptr_t>(a.data) % 16 == 0 && whole(2, fold.channels) &&
@@ -44,7 +39,7 @@ const char* why_not_fold(const Fold& fold, const ConstView& a) {
     vectors = vectors && whole(axis.extent, axis.stride);
     positions *= static_cast<double>(axis.outputs);
     features *= static_cast<double>(axis.taps);
-    const auto far = [](std::int64_t count, std::int64_t step) {
+    const auto far = [](int64_t count, int64_t step) {
       return std::abs(static_cast<double>(count) * static_cast<double>(step)) > Fold::max_reach;
     };
     if (far(axis.outputs, axis.step) || far(axis.taps, axis.dilation) || far(1, axis.start) ||
@@ -61,7 +56,7 @@ Problem describe(const Fold& fold, ConstView a, const ConstView& b, const View& 
                  const Options& options) {
   if (const char* reason = why_not_fold(fold, a)) throw InvalidArgument(reason);
   if (options.groups.kind != Grouping::none || options.a_rows.rows != 0)
-    throw InvalidArgument("a folded product takes no groups or a_rows");
+    refuse("a folded product takes no groups or a_rows");
   // Its strides say only which way its vectors run.
   a.rows = fold.transposed ? fold.features() : fold.positions();
   a.columns = fold.transposed ? fold.positions() : fold.features();

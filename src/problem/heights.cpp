@@ -1,18 +1,9 @@
-#include "problem/heights.hpp"
+#include "problem/sheet.hpp"
 
-#include <fmt/core.h>
-
-#include <algorithm>
-#include <optional>
-#include <utility>
-
-#include "problem/field_values.hpp"
 #include "support/text.hpp"
 
 namespace gemmloom {
 namespace {
-
-using std::int64_t;
 
 std::optional<std::pair<std::string_view, std::string_view>> ends_of(std::string_view text) {
   constexpr std::string_view digits = "0123456789";
@@ -65,21 +56,16 @@ bool is_range(std::string_view text) { return ends_of(text).has_value(); }
 Heights parse_heights(std::string_view text, std::string_view what) {
   const auto ends = ends_of(trim(text));
   if (!ends) {
-    if (text.empty() || text.find_first_not_of("0123456789") != std::string_view::npos) {
-      throw Error(fmt::format(
-          "{} must be a whole number or a range such as 1..4096, in plain digits, not '{}'", what,
-          text));
-    }
+    if (text.empty() || text.find_first_not_of("0123456789") != std::string_view::npos)
+      fail("{} must be a whole number or a range such as 1..4096, in plain digits, not '{}'", what,
+           text);
     const int64_t only = parse_count(text, what);
     return {only, only};
   }
   const Heights heights{parse_count(ends->first, what), parse_count(ends->second, what)};
-  if (heights.first > heights.last) {
-    throw Error(fmt::format("{} is {}: put the smaller end first", what, text));
-  }
-  if (heights.last > max_range_end) {
-    throw Error(fmt::format("{} is {}: a range may reach {} at most", what, text, max_range_end));
-  }
+  if (heights.first > heights.last) fail("{} is {}: put the smaller end first", what, text);
+  if (heights.last > max_range_end)
+    fail("{} is {}: a range may reach {} at most", what, text, max_range_end);
   return heights;
 }
 

@@ -1,12 +1,10 @@
 // How a problem's matrices lie in memory.
-#include <algorithm>
-
 #include "problem/problem.hpp"
 
 namespace gemmloom {
 namespace {
 
-Matrix make_matrix(std::int64_t rows, std::int64_t columns, std::int64_t batch, DType dtype,
+Matrix make_matrix(int64_t rows, int64_t columns, int64_t batch, DType dtype,
                    const Layout& layout) {
   const bool broadcast = layout.batch_stride == 0 && batch > 1;
   return {rows, columns, broadcast ? 1 : batch, element_bytes(dtype), layout};
@@ -34,7 +32,7 @@ bool Matrix::column_major() const {
 
 bool Matrix::has_aligned_lines() const {
   const Matrix lines = by_lines();
-  const auto steps_by_vectors = [&](std::int64_t extent, std::int64_t stride) {
+  const auto steps_by_vectors = [&](int64_t extent, int64_t stride) {
     return extent <= 1 || stride * element_bytes % 16 == 0;
   };
   return layout.aligned && (lines.columns <= 1 || lines.layout.column_stride == 1) &&
@@ -46,21 +44,21 @@ bool Matrix::has_whole_vectors() const {
   return has_aligned_lines() && by_lines().columns * element_bytes % 16 == 0;
 }
 
-std::int64_t Matrix::span() const {
+int64_t Matrix::span() const {
   if (rows == 0 || columns == 0 || batch == 0) return 0;
   return ((rows - 1) * layout.row_stride + (columns - 1) * layout.column_stride +
           (batch - 1) * layout.batch_stride + 1) *
          element_bytes;
 }
 
-Matrix ScaleGrid::matrix(std::int64_t batch) const {
+Matrix ScaleGrid::matrix(int64_t batch) const {
   return make_matrix(rows, columns, batch, dtype, values);
 }
-Matrix ScaleGrid::zero_point_matrix(std::int64_t batch) const {
+Matrix ScaleGrid::zero_point_matrix(int64_t batch) const {
   return make_matrix(rows, columns, has_zero_points ? batch : 0, DType::int8, zero_points);
 }
 
-Matrix ScaleGrid::outer_matrix(std::int64_t batch) const {
+Matrix ScaleGrid::outer_matrix(int64_t batch) const {
   return make_matrix(outer_rows, 1, batch, DType::f32, outer);
 }
 
@@ -68,7 +66,7 @@ DType Problem::addend_type() const { return is_code(output) ? DType::bf16 : outp
 
 double Problem::multiply_adds() const {
   const bool shared = grouping == Grouping::rows || grouping == Grouping::depth;
-  const auto real = [](std::int64_t count) { return static_cast<double>(count); };
+  const auto real = [](int64_t count) { return static_cast<double>(count); };
   const double depth = shared ? real(k) : real(k) * real(batch);
   // A product with no depth still writes its results.
   return real(m) * real(n) * std::max(depth, grouping == Grouping::rows ? 1 : real(batch));
@@ -97,12 +95,6 @@ Matrix Problem::matrix_residual() const {
 }
 Matrix Problem::matrix_of(const NamedTensor& tensor) const {
   return make_matrix(m, d_columns(), batch, tensor.dtype, tensor.layout);
-}
-
-Spans spans_of(const Problem& problem) {
-  return {problem.memory_of_a().span(), problem.matrix_b().span(),
-          problem.matrix_c().span(),    problem.matrix_d().span(),
-          problem.matrix_bias().span(), problem.matrix_residual().span()};
 }
 
 }  // namespace gemmloom

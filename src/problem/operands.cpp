@@ -1,6 +1,4 @@
 // Checks the pointers of one call.
-#include <fmt/core.h>
-
 #include "problem/problem.hpp"
 
 namespace gemmloom {
@@ -8,7 +6,7 @@ namespace {
 
 struct Placed {
   Matrix matrix;
-  std::int64_t address;
+  int64_t address;
 
   Placed(const Matrix& of, const void* first)
       : matrix(of), address(reinterpret_cast<std::intptr_t>(first)) {}
@@ -17,23 +15,20 @@ struct Placed {
 void check_pointer(const Placed& placed, std::string_view name) {
   const Matrix& matrix = placed.matrix;
   if (matrix.span() == 0) return;
-  if (placed.address == 0) throw InvalidArgument(fmt::format("{} is a null pointer", name));
-  if (placed.address % matrix.element_bytes != 0) {
-    throw InvalidArgument(
-        fmt::format("{} is not aligned to its {}-byte elements", name, matrix.element_bytes));
-  }
-  if (matrix.layout.aligned && placed.address % 16 != 0) {
-    throw InvalidArgument(
-        fmt::format("{} is not 16-byte aligned, as it was when the plan was made: make a plan with "
-                    "this pointer",
-                    name));
-  }
+  if (placed.address == 0) refuse("{} is a null pointer", name);
+  if (placed.address % matrix.element_bytes != 0)
+    refuse("{} is not aligned to its {}-byte elements", name, matrix.element_bytes);
+  if (matrix.layout.aligned && placed.address % 16 != 0)
+    refuse(
+        "{} is not 16-byte aligned, as it was when the plan was made: make a plan with "
+        "this pointer",
+        name);
 }
 
 /// Whether two matrices are different columns of one wider buffer, as after a split of Q, K and V.
 bool side_by_side(const Placed& x, const Placed& y) {
   const Matrix first = x.matrix.by_lines();
-  const std::int64_t pitch = first.layout.row_stride * first.element_bytes;
+  const int64_t pitch = first.layout.row_stride * first.element_bytes;
   const auto width = [&](const Matrix& matrix) {
     const Matrix lines = matrix.by_lines();
     const bool repeats =
@@ -43,7 +38,7 @@ bool side_by_side(const Placed& x, const Placed& y) {
                    : pitch;
   };
   if (pitch == 0) return false;
-  const std::int64_t gap = ((y.address - x.address) % pitch + pitch) % pitch;
+  const int64_t gap = ((y.address - x.address) % pitch + pitch) % pitch;
   return gap >= width(x.matrix) && pitch - gap >= width(y.matrix);
 }
 
@@ -60,15 +55,15 @@ bool same_elements(const Placed& x, const Placed& y) {
          (x.matrix.columns == 1 || left.column_stride == right.column_stride);
 }
 
-Matrix indices(std::int64_t count) {
+Matrix indices(int64_t count) {
   return {1, count, 1, element_bytes(DType::int32), {0, 1, 0, false}};
 }
 
 }  // namespace
 
 void add_scale_arguments(std::vector<Argument>& all, const ScaleGrid& grid,
-                         const Operands::ScalePointers& pointers, std::string_view of,
-                         std::int64_t k, std::int64_t batch) {
+                         const Operands::ScalePointers& pointers, std::string_view of, int64_t k,
+                         int64_t batch) {
   if (!grid.present()) return;
   all.push_back({grid.matrix(batch), pointers.values, fmt::format("{}'s scale", of)});
   if (grid.has_zero_points) {
@@ -82,8 +77,18 @@ void add_scale_arguments(std::vector<Argument>& all, const ScaleGrid& grid,
   }
 }
 
-std::vector<Argument> further_arguments(const Problem& problem, const Operands& operands) {
-  std::vector<Argument> all;
+std::vector<Argument> arguments_of(const Problem& problem, const Operands& operands,
+                                   const OperandNames& names) {
+  std::vector<Argument> all{{problem.memory_of_a(), operands.a, std::string(names.a)},
+                            {problem.matrix_b(), operands.b, std::string(names.b)},
+                            {problem.matrix_d(), operands.d, std::string(names.d), true}};
+  const auto add = [&](const Matrix& addend, const void* first, std::string_view name, bool whole) {
+    if (addend.span() > 0)
+      all.push_back({addend, first, std::string(name), false, whole && !is_code(problem.output)});
+  };
+  if (operands.beta != 0) add(problem.matrix_c(), operands.c, names.c, true);
+  add(problem.matrix_bias(), operands.bias, names.bias, false);
+  add(problem.matrix_residual(), operands.residual, names.residual, true);
   add_scale_arguments(all, problem.a_scales, operands.a_scales, "A", problem.k, problem.batch);
   add_scale_arguments(all, problem.b_scales, operands.b_scales, "B", problem.k, problem.batch);
   add_scale_arguments(all, problem.d_scales, {operands.d_scales}, "D", 0, problem.batch);
@@ -105,25 +110,28 @@ void check_arguments(const std::vector<Argument>& arguments) {
   for (const Argument& result : arguments) {
     for (const Argument& other : arguments) {
       if (!result.written || &other == &result) continue;
-      if (!overlap({other.matrix, other.first}, {result.matrix, result.first})) continue;
-      throw InvalidArgument(
-          fmt::format("{0} overlaps {1}: give {0} memory of its own", result.name, other.name));
+      const Placed input(other.matrix, other.first), written(result.matrix, result.first);
+      if (!overlap(input, written)) continue;
+      if (!other.may_be_result)
+        refuse("{0} overlaps {1}: give {0} memory of its own", result.name, other.name);
+      if (!same_elements(input, written))
+        refuse(
+            "{0} overlaps {1}: {1} must be exactly {0}, with the same strides, or lie apart from "
+            "it",
+            result.name, other.name);
     }
   }
 }
 
 void check_operands(const Problem& problem, const Operands& operands, const OperandNames& names) {
-  if (operands.beta != 0 && !problem.reads_c) {
-    throw InvalidArgument(
-        "beta is not 0, but the plan was made with beta = 0 and so does not read C");
-  }
+  if (operands.beta != 0 && !problem.reads_c)
+    refuse("beta is not 0, but the plan was made with beta = 0 and so does not read C");
   if (problem.output == DType::int32 && operands.alpha != 1)
-    throw InvalidArgument("an int32 result takes no alpha");
+    refuse("an int32 result takes no alpha");
   if (problem.empty()) return;
   const auto refuse_unplanned = [](bool planned, const void* pointer, std::string_view name) {
     if (planned || pointer == nullptr) return;
-    throw InvalidArgument(
-        fmt::format("{} has a pointer, but the product was described without it", name));
+    refuse("{} has a pointer, but the product was described without it", name);
   };
   refuse_unplanned(problem.has_bias, operands.bias, names.bias);
   refuse_unplanned(problem.has_residual, operands.residual, names.residual);
@@ -141,34 +149,7 @@ void check_operands(const Problem& problem, const Operands& operands, const Oper
   refuse_unplanned(problem.gathered_from > 0, operands.a_rows, "a_rows");
   refuse_unplanned(problem.d_scales.present(), operands.d_scales, "D's scale");
 
-  const std::vector<Argument> further = further_arguments(problem, operands);
-  const auto check_result = [&](const Placed& result, std::string_view result_name) {
-    check_pointer(result, result_name);
-    const auto check_input = [&](const Placed& input, std::string_view name, bool may_be_result) {
-      check_pointer(input, name);
-      if (!overlap(input, result) || (may_be_result && same_elements(input, result))) return;
-      throw InvalidArgument(
-          may_be_result
-              ? fmt::format("{0} overlaps {1}: {1} must be exactly {0}, with the same strides, or "
-                            "lie apart from it",
-                            result_name, name)
-              : fmt::format("{0} overlaps {1}: give {0} memory of its own", result_name, name));
-    };
-    const bool in_place = !is_code(problem.output);
-    check_input({problem.memory_of_a(), operands.a}, names.a, false);
-    check_input({problem.matrix_b(), operands.b}, names.b, false);
-    if (operands.beta != 0) check_input({problem.matrix_c(), operands.c}, names.c, in_place);
-    if (problem.has_bias) check_input({problem.matrix_bias(), operands.bias}, names.bias, false);
-    if (problem.has_residual)
-      check_input({problem.matrix_residual(), operands.residual}, names.residual, in_place);
-    for (const Argument& other : further) {
-      if (other.name != result_name) check_input({other.matrix, other.first}, other.name, false);
-    }
-  };
-  check_result({problem.matrix_d(), operands.d}, names.d);
-  for (const Argument& argument : further) {
-    if (argument.written) check_result({argument.matrix, argument.first}, argument.name);
-  }
+  check_arguments(arguments_of(problem, operands, names));
 }
 
 }  // namespace gemmloom

@@ -1,28 +1,39 @@
+// Checks a product's views and options, and makes its Problem.
 #include "problem/problem.hpp"
 
-#include <fmt/core.h>
-
+#include "problem/expression.hpp"
 #include "problem/views.hpp"
 
 namespace gemmloom {
 namespace {
 
+NamedTensor describe_tensor(const Epilogue::Tensor& tensor, const View& d) {
+  const ConstView& view = tensor.view;
+  const std::string name = fmt::format("the epilogue's tensor '{}'", tensor.name);
+  check_shape(view, name, view.rows == 1 ? 1 : d.rows, view.columns == 1 ? 1 : d.columns, d.batch);
+  check_view(view, name, Use::addend);
+  require_type(view.dtype, TypeInfo::narrow, name);
+  Layout layout = layout_of(view);
+  if (view.rows == 1) layout.row_stride = 0;
+  if (view.columns == 1) layout.column_stride = 0;
+  layout.aligned = false;  // it is read by elements
+  return {tensor.name, view.dtype, layout};
+}
+
 void check_types(DType a, DType b, DType d) {
   for (const DType input : {a, b}) {
     if (!is_any(input, TypeInfo::floats | TypeInfo::code))
-      throw InvalidArgument(fmt::format("A and B cannot be {}", name_of(input)));
+      refuse("A and B cannot be {}", name_of(input));
   }
-  if (a != b && (!(is_code(a) || is_code(b)) || a == DType::f64 || b == DType::f64)) {
-    throw InvalidArgument(fmt::format(
+  if (a != b && (!(is_code(a) || is_code(b)) || a == DType::f64 || b == DType::f64))
+    refuse(
         "A is {} and B is {}: they must have one type, or be codes against codes, bf16, f16 or f32",
-        name_of(a), name_of(b)));
-  }
+        name_of(a), name_of(b));
   if (d == DType::int32 && a == DType::int8 && b == DType::int8) return;
   for (const DType input : {a, b}) {
     if (can_give(input, d)) continue;
-    throw InvalidArgument(
-        fmt::format("{} inputs cannot give {} output: use {}", name_of(input), name_of(d),
-                    element_bytes(input) <= 2 ? "bf16, f16 or f32, or FP8" : name_of(input)));
+    refuse("{} inputs cannot give {} output: use {}", name_of(input), name_of(d),
+           element_bytes(input) <= 2 ? "bf16, f16 or f32, or FP8" : name_of(input));
   }
 }
 
@@ -36,26 +47,79 @@ Precision precision_of(DType a, DType b, Precision allowed) {
 void check_integer_sums(const Problem& problem, double alpha) {
   if (problem.a_scales.present() || problem.b_scales.present() || alpha != 1 || problem.reads_c ||
       problem.has_bias || problem.has_residual || problem.activation != Activation::none ||
-      problem.gate != Gate::none || !problem.expression.empty()) {
-    throw InvalidArgument(
-        "an int32 result is the exact sums: it takes no scales, alpha or epilogue");
-  }
-  if (problem.k >= int32_depth) {
-    throw InvalidArgument(
-        fmt::format("K is {}: from {} on, a sum could overflow int32", problem.k, int32_depth));
+      problem.gate != Gate::none || !problem.expression.empty())
+    refuse("an int32 result is the exact sums: it takes no scales, alpha or epilogue");
+  if (problem.k >= int32_depth)
+    refuse("K is {}: from {} on, a sum could overflow int32", problem.k, int32_depth);
+}
+
+Layout addend_layout(const ConstView& view, std::string_view name, int64_t rows, int64_t columns,
+                     const Problem& problem) {
+  check_shape(view, name, rows, columns, problem.batch);
+  if (view.dtype != problem.addend_type())
+    refuse("{} is {} and D is {}: {}", name, name_of(view.dtype), name_of(problem.output),
+           is_code(problem.output) ? "it must be bf16" : "they must have one type");
+  check_view(view, name, Use::addend);
+  return layout_of(view);
+}
+
+void describe_fusion(Problem& problem, const View& d, const Options& options) {
+  if (problem.gate != Gate::none && problem.reads_c)
+    refuse("a gated product has no C: beta must be 0");
+  if (options.d_scales.outer.rows != 0 || options.d_scales.values.dtype == DType::fp8_e4m3)
+    refuse("D can have no outer scale, and no scales of FP8");
+  problem.d_scales = describe_scales(options.d_scales, d, "D");
+  if (problem.d_scales.present()) problem.d_scale_rule = options.d_scales.rule;
+  const Epilogue& epilogue = options.epilogue;
+  if (epilogue.tensors.size() > max_epilogue_tensors)
+    refuse("the epilogue has {} tensors, and can have {}", epilogue.tensors.size(),
+           max_epilogue_tensors);
+  check_expression(epilogue, problem.gate != Gate::none);
+  if (!epilogue.expression.empty() && problem.activation != Activation::none)
+    refuse("an expression takes the activation's place: call {}() in it, and ask for no activation",
+           name_of(problem.activation));
+  if (!epilogue.expression.empty() && problem.output == DType::f64)
+    refuse("an expression is computed in f32, so f64 cannot have one");
+  problem.expression = epilogue.expression;
+  for (const Epilogue::Tensor& tensor : epilogue.tensors) {
+    problem.tensors.push_back(describe_tensor(tensor, d));
   }
 }
 
-Layout addend_layout(const ConstView& view, std::string_view name, std::int64_t rows,
-                     std::int64_t columns, const Problem& problem) {
-  check_shape(view, name, rows, columns, problem.batch);
-  if (view.dtype != problem.addend_type()) {
-    throw InvalidArgument(
-        fmt::format("{} is {} and D is {}: {}", name, name_of(view.dtype), name_of(problem.output),
-                    is_code(problem.output) ? "it must be bf16" : "they must have one type"));
+int64_t count_groups(const ConstView& a, const ConstView& b, const View& d,
+                     const Options& options) {
+  const auto& [kind, sizes] = options.groups;
+  const std::string_view name = name_of(kind);
+  if (kind == Grouping::none) {
+    if (sizes.rows != 0) refuse("the groups have sizes, but their kind is none");
+    return d.batch;
   }
-  check_view(view, name, Use::addend);
-  return layout_of(view);
+  const int64_t count = kind != Grouping::rows ? d.batch : b.batch != 1 ? b.batch : sizes.columns;
+  check_indices(sizes, "the groups' sizes", count);
+  if (count < 0 || count > max_groups)
+    refuse("there are {} groups, and the limit is {}", count, max_groups);
+  const OutputScales& scales = options.d_scales;
+  if (kind != Grouping::depth && scales.values.rows != 0 && scales.rule != ScaleRule::given &&
+      scales.block_rows != 1)
+    refuse("with groups of rows, D's scales must be given, or cover one row each");
+  if (kind == Grouping::masked) return count;
+  const int64_t other = kind == Grouping::rows ? d.batch : b.batch;
+  if (a.batch != 1 || other != 1)
+    refuse("with groups of {}, A and {} must be single matrices, but their batches are {} and {}",
+           name, kind == Grouping::rows ? "D" : "B", a.batch, other);
+  if (kind == Grouping::depth &&
+      (is_code(a.dtype) || is_code(b.dtype) || options.gate != Gate::none ||
+       options.b_preshuffled || options.a_rows.rows != 0))
+    refuse("groups of depth take no gate, a_rows, preshuffled B or codes: dequantize those first");
+  return count;
+}
+
+int64_t gathered_rows(const ConstView& a, const View& d, const Options& options) {
+  if (options.a_rows.rows == 0) return 0;
+  check_indices(options.a_rows, "a_rows", d.rows);
+  if (d.rows == 0) return a.rows;
+  if (a.rows == 0) refuse("a_rows picks from an A that has no rows");
+  return a.rows;
 }
 
 }  // namespace
@@ -74,9 +138,9 @@ Problem describe(const ConstView& a, const ConstView& b, const View& d, const Op
   check_pairs(a, "A", /*down=*/false);
   check_pairs(b_shape, "B", /*down=*/true);
   name_of(options.gate);
-  const std::int64_t n = options.gate == Gate::none ? d.columns : 2 * d.columns;
-  const std::int64_t batch = count_groups(a, b, d, options);
-  const std::int64_t gathered_from = gathered_rows(a, d, options);
+  const int64_t n = options.gate == Gate::none ? d.columns : 2 * d.columns;
+  const int64_t batch = count_groups(a, b, d, options);
+  const int64_t gathered_from = gathered_rows(a, d, options);
   check_shape(a, "A", gathered_from > 0 ? gathered_from : d.rows, a.columns, batch);
   check_shape(b, n == d.columns ? "B" : "B, with its gate,", a.columns, n, batch);
 
@@ -99,9 +163,8 @@ Problem describe(const ConstView& a, const ConstView& b, const View& d, const Op
                   .gate = options.gate,
                   .grouping = options.groups.kind,
                   .gathered_from = gathered_from};
-  if (problem.b_preshuffled && !problem.b.aligned) {
-    throw InvalidArgument("a preshuffled B must be 16-byte aligned");
-  }
+  if (problem.b_preshuffled && !problem.b.aligned)
+    refuse("a preshuffled B must be 16-byte aligned");
   if (problem.reads_c) {
     check_shape(options.c, "C, which beta asks for,", d.rows, d.columns, d.batch);
     problem.c = addend_layout(options.c, "C", d.rows, d.columns, problem);
@@ -114,9 +177,8 @@ Problem describe(const ConstView& a, const ConstView& b, const View& d, const Op
   problem.activation = options.activation;
   const std::string_view activation = name_of(options.activation);
   if (a.dtype == DType::f64 && options.activation != Activation::none &&
-      options.activation != Activation::relu) {
-    throw InvalidArgument(fmt::format("{} is computed in f32, so f64 cannot have it", activation));
-  }
+      options.activation != Activation::relu)
+    refuse("{} is computed in f32, so f64 cannot have it", activation);
   describe_fusion(problem, d, options);
   if (d.dtype == DType::int32) check_integer_sums(problem, options.alpha);
   return problem;

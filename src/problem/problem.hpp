@@ -1,27 +1,21 @@
 // A product as a plain value: everything that decides which kernels run, and no pointers.
 #pragma once
 
-#include <bit>
-#include <cstdint>
-#include <string>
-#include <string_view>
-#include <vector>
-
 #include "problem/types.hpp"
 
 namespace gemmloom {
 
 /// The largest M, N, K or batch. Kernels count rows in 32 bits, with room to overshoot a tile.
-constexpr std::int64_t max_extent = (std::int64_t{1} << 31) - (1 << 16);
+constexpr int64_t max_extent = (int64_t{1} << 31) - (1 << 16);
 
 /// From this K on, a sum of int8 products may not fit in 32 bits.
-constexpr std::int64_t int32_depth = 1 << 17;
+constexpr int64_t int32_depth = 1 << 17;
 
 /// Where a matrix's elements lie. Strides count elements; a batch stride of 0 broadcasts.
 struct Layout {
-  std::int64_t row_stride = 0;
-  std::int64_t column_stride = 0;
-  std::int64_t batch_stride = 0;
+  int64_t row_stride = 0;
+  int64_t column_stride = 0;
+  int64_t batch_stride = 0;
   bool aligned = true;  // the first element, to 16 bytes
 
   auto operator<=>(const Layout&) const = default;  // NOLINT(modernize-use-nullptr)
@@ -29,7 +23,7 @@ struct Layout {
 
 /// One of a problem's matrices, or a batch of them. A byte of two 4-bit codes is one element here.
 struct Matrix {
-  std::int64_t rows = 0, columns = 0, batch = 1;
+  int64_t rows = 0, columns = 0, batch = 1;
   int element_bytes = 0;
   Layout layout;
 
@@ -43,26 +37,26 @@ struct Matrix {
   /// Whether, besides, each line ends at one.
   [[nodiscard]] bool has_whole_vectors() const;
   /// The bytes from the first element to the end of the last.
-  [[nodiscard]] std::int64_t span() const;
+  [[nodiscard]] int64_t span() const;
 };
 
 /// A matrix's scales, with its rows x K as rows and columns: B's are transposed.
 struct ScaleGrid {
-  std::int64_t rows = 0, columns = 0;  // of scales; no rows is none
+  int64_t rows = 0, columns = 0;  // of scales; no rows is none
   DType dtype = DType::f32;
-  std::int64_t block_rows = 0, block_k = 0;  // 0 is the whole side
-  std::int64_t row_offset = 0, k_offset = 0;
+  int64_t block_rows = 0, block_k = 0;  // 0 is the whole side
+  int64_t row_offset = 0, k_offset = 0;
   bool has_zero_points = false, has_group_index = false;
   Layout values{}, zero_points{};
-  std::int64_t outer_rows = 0;  // 1, or one for each of the matrix's rows
+  int64_t outer_rows = 0;  // 1, or one for each of the matrix's rows
   Layout outer{};
 
   [[nodiscard]] bool present() const { return rows > 0; }
   [[nodiscard]] bool varies_along_k() const { return columns > 1; }
-  [[nodiscard]] Matrix matrix(std::int64_t batch) const;
+  [[nodiscard]] Matrix matrix(int64_t batch) const;
   /// Empty unless there are any.
-  [[nodiscard]] Matrix zero_point_matrix(std::int64_t batch) const;
-  [[nodiscard]] Matrix outer_matrix(std::int64_t batch) const;
+  [[nodiscard]] Matrix zero_point_matrix(int64_t batch) const;
+  [[nodiscard]] Matrix outer_matrix(int64_t batch) const;
   auto operator<=>(const ScaleGrid&) const = default;  // NOLINT(modernize-use-nullptr)
 };
 
@@ -81,36 +75,36 @@ struct NamedTensor {
 struct Fold {
   static constexpr int max_axes = 3;
   /// The largest extent, and reach of outputs and taps, on one axis.
-  static constexpr std::int64_t max_reach = 1 << 28;
+  static constexpr int64_t max_reach = 1 << 28;
   /// The most bytes that one matrix of A's batch may span.
-  static constexpr std::int64_t max_span = std::int64_t{1} << 35;
+  static constexpr int64_t max_span = int64_t{1} << 35;
 
   /// The element lies at (start + output x step + tap x dilation) / divisor. It is zero unless that
   /// is a whole number below `extent`, and not negative.
   struct Axis {
-    std::int64_t outputs = 1, taps = 1, extent = 1, stride = 0;
-    std::int64_t start = 0, step = 1, dilation = 1, divisor = 1;
+    int64_t outputs = 1, taps = 1, extent = 1, stride = 0;
+    int64_t start = 0, step = 1, dilation = 1, divisor = 1;
 
     auto operator<=>(const Axis&) const = default;  // NOLINT(modernize-use-nullptr)
   };
 
   std::vector<Axis> axes{};  // the slowest first; with none, A is not folded
-  std::int64_t images = 1, image_stride = 0;
-  std::int64_t channels = 0;  // contiguous
+  int64_t images = 1, image_stride = 0;
+  int64_t channels = 0;  // contiguous
   bool transposed = false;
 
   [[nodiscard]] bool present() const { return !axes.empty(); }
-  [[nodiscard]] std::int64_t positions() const;
-  [[nodiscard]] std::int64_t features() const;
+  [[nodiscard]] int64_t positions() const;
+  [[nodiscard]] int64_t features() const;
   /// The elements from the first to the end of the last.
-  [[nodiscard]] std::int64_t span() const;
+  [[nodiscard]] int64_t span() const;
   auto operator<=>(const Fold&) const = default;  // NOLINT(modernize-use-nullptr)
 };
 
 /// D (m x n) = activation(alpha A (m x k) B (k x n) + beta C + bias) + residual, `batch` times.
 /// With a gate, n still counts B's columns, and D has half as many.
 struct Problem {
-  std::int64_t m = 0, n = 0, k = 0, batch = 1;
+  int64_t m = 0, n = 0, k = 0, batch = 1;
   DType input = DType::bf16;  // A's
   DType output = DType::bf16;
   Precision precision = Precision::exact;
@@ -129,7 +123,7 @@ struct Problem {
   /// `batch` counts the groups, and a matrix that they all share has a batch stride of 0.
   Grouping grouping = Grouping::none;
   bool clears_other_rows = false;  // those of D that lie in no group
-  std::int64_t gathered_from = 0;  // A's rows, if `a_rows` picks D's from them
+  int64_t gathered_from = 0;       // A's rows, if `a_rows` picks D's from them
   Fold fold{};
   bool listed = false;  // its kernel must serve other products of a list, too
 
@@ -139,7 +133,7 @@ struct Problem {
   }
   [[nodiscard]] double multiply_adds() const;
   [[nodiscard]] bool empty() const { return m == 0 || n == 0 || batch == 0; }
-  [[nodiscard]] std::int64_t d_columns() const { return gate == Gate::none ? n : n / 2; }
+  [[nodiscard]] int64_t d_columns() const { return gate == Gate::none ? n : n / 2; }
   /// The type of C, the bias and the residual.
   [[nodiscard]] DType addend_type() const;
   [[nodiscard]] Matrix matrix_a() const;
@@ -197,33 +191,29 @@ inline Operands::ScalePointers pointers_of(const Scales& scales) {
 /// The pointers and factors of a call.
 Operands operands_of(const ConstView& a, const ConstView& b, const View& d, const Options& options);
 
-/// The bytes from each matrix's first element to the end of its last.
-struct Spans {
-  std::int64_t a = 0, b = 0, c = 0, d = 0, bias = 0, residual = 0;
-};
-Spans spans_of(const Problem& problem);
-
 /// A tensor of one call.
 struct Argument {
   Matrix matrix;
   const void* first = nullptr;
   std::string name;
   bool written = false;
+  bool may_be_result = false;  // if it has the very same elements
 };
 /// Appends what `grid` has, for the matrix called `of`, which is `k` deep.
 void add_scale_arguments(std::vector<Argument>& all, const ScaleGrid& grid,
-                         const Operands::ScalePointers& pointers, std::string_view of,
-                         std::int64_t k, std::int64_t batch);
-/// The scales, zero points, group indices and expression's tensors that the problem has.
-std::vector<Argument> further_arguments(const Problem& problem, const Operands& operands);
-
-/// Throws if a pointer is null or misaligned, or if one that is written overlaps another.
-void check_arguments(const std::vector<Argument>& arguments);
-
+                         const Operands::ScalePointers& pointers, std::string_view of, int64_t k,
+                         int64_t batch);
 /// What messages call the matrices.
 struct OperandNames {
   std::string_view a = "A", b = "B", c = "C", d = "D", bias = "the bias", residual = "the residual";
 };
+
+/// All that the product reads and writes: first A, and then B.
+std::vector<Argument> arguments_of(const Problem& problem, const Operands& operands,
+                                   const OperandNames& names = {});
+
+/// Throws if a pointer is null or misaligned, or if one that is written overlaps another.
+void check_arguments(const std::vector<Argument>& arguments);
 
 /// Throws if a pointer is null or less aligned than `problem` says, or if D overlaps an input.
 void check_operands(const Problem& problem, const Operands& operands,

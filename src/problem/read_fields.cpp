@@ -1,58 +1,44 @@
 // Reads a product from its fields.
-#include "problem/fields.hpp"
 
-#include <fmt/core.h>
-
-#include <algorithm>
-#include <cmath>
-#include <limits>
-
-#include "problem/field_values.hpp"
-#include "problem/heights.hpp"
+#include "problem/sheet.hpp"
 #include "support/text.hpp"
 
 namespace gemmloom {
 namespace {
 
-std::int64_t extent(const Fields& fields, std::string_view name) {
-  if (!fields.contains(name)) throw Error(fmt::format("{} is missing", name));
-  if (const std::string& text = fields.find(name)->second; is_range(text)) {
-    throw Error(fmt::format(
-        "{} is the range {}: give one number. Only precompile takes ranges, of m", name, text));
-  }
+int64_t extent(const Fields& fields, std::string_view name) {
+  if (!fields.contains(name)) fail("{} is missing", name);
+  if (const std::string& text = fields.find(name)->second; is_range(text))
+    fail("{} is the range {}: give one number. Only precompile takes ranges, of m", name, text);
   return count(fields, name, 0);
 }
 
 /// Verification squares results, and kernels scale in f32: both need room.
 double factor(const Fields& fields, std::string_view name, std::string_view otherwise) {
   const double value = parse_number(word(fields, name, otherwise), name);
-  if (value != 0 && (std::abs(value) < 1e-20 || std::abs(value) > 1e20)) {
-    throw Error(fmt::format("{} must be 0, or from 1e-20 to 1e20 in size, not {}", name, value));
-  }
+  if (value != 0 && (std::abs(value) < 1e-20 || std::abs(value) > 1e20))
+    fail("{} must be 0, or from 1e-20 to 1e20 in size, not {}", name, value);
   return value;
 }
 
-std::int64_t offset(const Fields& fields, std::string_view name) {
-  constexpr std::int64_t largest = 4096;
-  const std::int64_t value = count(fields, name, 0);
-  if (value > largest) throw Error(fmt::format("{} must be at most {}", name, largest));
+int64_t offset(const Fields& fields, std::string_view name) {
+  constexpr int64_t largest = 4096;
+  const int64_t value = count(fields, name, 0);
+  if (value > largest) fail("{} must be at most {}", name, largest);
   return value;
 }
 
 Limits parse_limits(const Fields& fields) {
-  const std::int64_t most = std::numeric_limits<int>::max();
+  const int64_t most = std::numeric_limits<int>::max();
   return {is_on(fields, "batch_invariant"),
           static_cast<int>(std::min(count(fields, "max_sms", 0), most))};
 }
 
 std::string parse_layout(const Fields& fields) {
   std::string layout = word(fields, "layout", "rc");
-  if (layout.size() < 2 || layout.size() > 3 ||
-      layout.find_first_not_of("rc") != std::string::npos) {
-    throw Error(fmt::format(
-        "layout must be r or c (row- or column-major) for A, B and optionally D, not '{}'",
-        layout));
-  }
+  if (layout.size() < 2 || layout.size() > 3 || layout.find_first_not_of("rc") != std::string::npos)
+    fail("layout must be r or c (row- or column-major) for A, B and optionally D, not '{}'",
+         layout);
   layout.resize(3, 'r');
   return layout;
 }
@@ -60,12 +46,11 @@ std::string parse_layout(const Fields& fields) {
 /// NAME:SHAPE[:TYPE[:STRIDES]]
 Epilogue::Tensor parse_tensor(const std::string& text, const View& d) {
   std::vector<std::string> parts = split_list(text, ':');
-  if (parts.size() < 2 || parts.size() > 4) {
-    throw Error(fmt::format(
+  if (parts.size() < 2 || parts.size() > 4)
+    fail(
         "tensors must be a list of NAME:SHAPE or NAME:SHAPE:TYPE, such as gain:1xN,mask:MxN:bf16, "
         "not '{}'",
-        text));
-  }
+        text);
   if (parts.size() == 2) parts.emplace_back("f32");
   const std::string shape = lower_case(parts[1]);
   require_one_of(shape, {"1x1", "mx1", "1xn", "mxn"}, "a tensor's shape");
@@ -73,9 +58,7 @@ Epilogue::Tensor parse_tensor(const std::string& text, const View& d) {
   Fields strides;
   if (parts.size() == 4) {
     const std::vector<std::string> given = split_list(parts[3], '/');
-    if (given.size() != 3) {
-      throw Error(fmt::format("a tensor's strides must be ROW/COLUMN/BATCH, not '{}'", parts[3]));
-    }
+    if (given.size() != 3) fail("a tensor's strides must be ROW/COLUMN/BATCH, not '{}'", parts[3]);
     strides = {{"tensor_row_stride", given[0]},
                {"tensor_column_stride", given[1]},
                {"tensor_batch_stride", given[2]}};
@@ -99,18 +82,18 @@ Epilogue parse_epilogue(const Fields& fields, const View& d) {
 
 /// As fields_of writes it.
 Fold parse_fold(const std::string& text) {
-  std::vector<std::int64_t> n;
+  std::vector<int64_t> n;
   for (const std::string& part : split_list(text, '/')) {
     const bool negative = part.starts_with('-');
     n.push_back((negative ? -1 : 1) *
                 std::min(parse_count(part.substr(negative ? 1 : 0), "fold"), Fold::max_span));
   }
-  if (n.size() % 8 != 4) throw Error("fold must be as a recording has it");
+  if (n.size() % 8 != 4) fail("fold must be as a recording has it");
   Fold fold{{}, n[1], n[2], n[3], n[0] != 0};
   for (std::size_t i = 4; i < n.size(); i += 8) {
     fold.axes.push_back(
         {n[i], n[i + 1], n[i + 2], n[i + 3], n[i + 4], n[i + 5], n[i + 6], n[i + 7]});
-    if (std::min({n[i], n[i + 1], n[i + 7], n[3]}) < 1) throw Error("fold has a size under 1");
+    if (std::min({n[i], n[i + 1], n[i + 7], n[3]}) < 1) fail("fold has a size under 1");
   }
   return fold;
 }
@@ -118,7 +101,7 @@ Fold parse_fold(const std::string& text) {
 }  // namespace
 
 void Workload::place(const Offsets& starts) {
-  const auto aligned = [](std::int64_t offset, DType dtype) {
+  const auto aligned = [](int64_t offset, DType dtype) {
     return offset % (16 / element_bytes(dtype)) == 0;
   };
   const DType addend = problem.addend_type();
@@ -134,24 +117,23 @@ void Workload::place(const Offsets& starts) {
 }
 
 Workload parse_product(const Fields& fields) {
-  const std::int64_t m = extent(fields, "m");
-  const std::int64_t n = extent(fields, "n");
-  const std::int64_t k = extent(fields, "k");
+  const int64_t m = extent(fields, "m");
+  const int64_t n = extent(fields, "n");
+  const int64_t k = extent(fields, "k");
   const Grouping grouping = grouping_in(fields);
-  const std::int64_t batch = batch_in(fields);
-  const std::int64_t gathered_from = count(fields, "gather", 0);
+  const int64_t batch = batch_in(fields);
+  const int64_t gathered_from = count(fields, "gather", 0);
   const Formats formats = parse_formats(fields);
   const std::string layout = parse_layout(fields);
   const std::string broadcast = word(fields, "broadcast", "none");
   require_one_of(broadcast, {"none", "a", "b"}, "broadcast");
   const Gate gate = parse_gate(word(fields, "gate", "none"));
-  if (gate != Gate::none && n % 2 != 0) {
-    throw Error(fmt::format("n is {}: it counts B's gate and up columns, so it must be even", n));
-  }
-  const std::int64_t d_columns = gate == Gate::none ? n : n / 2;
+  if (gate != Gate::none && n % 2 != 0)
+    fail("n is {}: it counts B's gate and up columns, so it must be even", n);
+  const int64_t d_columns = gate == Gate::none ? n : n / 2;
 
-  const auto matrix = [&](std::string_view name, DType dtype, std::int64_t rows,
-                          std::int64_t columns, char order, std::string_view leading_name) {
+  const auto matrix = [&](std::string_view name, DType dtype, int64_t rows, int64_t columns,
+                          char order, std::string_view leading_name) {
     const bool single = grouping == Grouping::rows
                             ? name != "b" && name != "bias"
                             : grouping == Grouping::depth && (name == "a" || name == "b");
@@ -177,7 +159,7 @@ Workload parse_product(const Fields& fields) {
   if (is_on(fields, "residual")) {
     options.residual = matrix("residual", addend, m, d_columns, layout[2], "ldd");
   }
-  const auto indices = [](std::int64_t count) {
+  const auto indices = [](int64_t count) {
     return ConstView{.dtype = DType::int32, .rows = 1, .columns = count, .column_stride = 1};
   };
   if (grouping != Grouping::none) options.groups = {grouping, indices(batch)};
@@ -185,7 +167,7 @@ Workload parse_product(const Fields& fields) {
   parse_scales(fields, a, b, d, options);
   if (options.b_preshuffled) {
     if (b.batch_stride == 0) b.batch = 1;  // its strides are ignored
-    if (offset(fields, "b_offset") != 0) throw Error("a preshuffled B can have no b_offset");
+    if (offset(fields, "b_offset") != 0) fail("a preshuffled B can have no b_offset");
   }
 
   Workload workload{describe(a, b, d, options), options.alpha, options.beta};

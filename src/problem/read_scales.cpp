@@ -1,28 +1,19 @@
 // Reads a product's types and scales from its fields.
-#include "problem/field_values.hpp"
-
-#include <fmt/core.h>
-
-#include <algorithm>
-#include <optional>
-#include <utility>
+#include "problem/fields.hpp"
 
 #include "support/text.hpp"
 
 namespace gemmloom {
 namespace {
 
-using std::int64_t;
-
 /// One letter serves all three grids.
 std::string parse_scale_order(const Fields& fields) {
   std::string order = word(fields, "scale_order", "r");
-  if (order.empty() || order.size() > 3 || order.find_first_not_of("rc") != std::string::npos) {
-    throw Error(fmt::format(
+  if (order.empty() || order.size() > 3 || order.find_first_not_of("rc") != std::string::npos)
+    fail(
         "scale_order must be r or c (row- or column-major, as rows x K) for all scales, or for "
         "A's, B's and optionally D's, not '{}'",
-        order));
-  }
+        order);
   order.resize(3, order.size() == 1 ? order[0] : 'r');
   return order;
 }
@@ -51,9 +42,8 @@ class ScaleFields {
     const int64_t groups = count(fields_, own("groups"), indexed ? k_blocks : 0);
     if (!present()) {
       if (!zero_points && groups == 0 && offset.rows == 0 && offset.k == 0) return {};
-      throw Error(fmt::format(
-          "zero points, a group index and a block offset need scales: give {}, such as 1x128",
-          own("block")));
+      fail("zero points, a group index and a block offset need scales: give {}, such as 1x128",
+           own("block"));
     }
 
     const std::string dtype =
@@ -114,8 +104,8 @@ Sides parse_sides(std::string_view text, std::string_view name, bool is_block) {
                         part.find_first_not_of("0123456789") == std::string_view::npos;
     const int64_t value = digits ? parse_count(part, name) : -1;
     if (value >= (is_block ? 1 : 0)) return value;
-    throw Error(fmt::format("{} must be rows x K, such as {}, not '{}'", name,
-                            is_block ? "1x128, 1xall or allxall" : "64x0", text));
+    fail("{} must be rows x K, such as {}, not '{}'", name,
+         is_block ? "1x128, 1xall or allxall" : "64x0", text);
   };
   const std::size_t cross = text.find('x');
   return {side(trim(text.substr(0, cross))),

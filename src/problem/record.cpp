@@ -1,5 +1,3 @@
-#include <fmt/ranges.h>
-
 #include <atomic>
 
 #include "problem/sheet.hpp"
@@ -23,7 +21,7 @@ std::vector<std::string> columns_of(std::string_view header, std::string_view fi
   };
   if (std::ranges::count(columns, "residual_offset") == 0 ||
       !std::ranges::all_of(columns, is_field))
-    throw Error(fmt::format("{} holds something other than a recording: name a new file", file));
+    fail("{} holds something other than a recording: name a new file", file);
   return columns;
 }
 

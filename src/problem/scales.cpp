@@ -1,16 +1,8 @@
 // Checks a matrix's scales against its shape.
-#include <fmt/core.h>
-
-#include <algorithm>
-#include <string>
-#include <utility>
-
 #include "problem/views.hpp"
 
 namespace gemmloom {
 namespace {
-
-using std::int64_t;
 
 /// Kernels reach one matrix's scales with 32-bit offsets.
 constexpr int64_t max_grid_bytes = int64_t{1} << 32;
@@ -24,15 +16,13 @@ struct Cut {
   }
   [[nodiscard]] std::string text() const { return block == 0 ? "all" : std::to_string(block); }
   void check(std::string_view name) const {
-    if (block < 0 || block > max_extent) {
-      throw InvalidArgument(fmt::format(
+    if (block < 0 || block > max_extent)
+      refuse(
           "{}'s scale blocks have a side of {}: it must be from 1 to {}, or 0 for the whole side",
-          name, block, max_extent));
-    }
-    if (offset < 0 || offset >= std::max<int64_t>(block, 1)) {
-      throw InvalidArgument(fmt::format("{}'s block offset is {}: it must be from 0 to {}", name,
-                                        offset, std::max<int64_t>(block - 1, 0)));
-    }
+          name, block, max_extent);
+    if (offset < 0 || offset >= std::max<int64_t>(block, 1))
+      refuse("{}'s block offset is {}: it must be from 0 to {}", name, offset,
+             std::max<int64_t>(block - 1, 0));
   }
 };
 
@@ -41,10 +31,8 @@ Layout grid_layout(const ConstView& view, const std::string& name, const ConstVi
   check_shape(view, name, shape.rows, shape.columns, batch);
   check_view(view, name, Use::addend);
   Layout layout = layout_of(view);
-  if (Matrix{view.rows, view.columns, 1, element_bytes(view.dtype), layout}.span() >
-      max_grid_bytes) {
-    throw InvalidArgument(fmt::format("{}s span more than 4 GiB for one matrix", name));
-  }
+  if (Matrix{view.rows, view.columns, 1, element_bytes(view.dtype), layout}.span() > max_grid_bytes)
+    refuse("{}s span more than 4 GiB for one matrix", name);
   layout.aligned = false;  // they are read by elements, so no kernel depends on it
   if (transposed) std::swap(layout.row_stride, layout.column_stride);
   return layout;
@@ -61,13 +49,10 @@ ScaleGrid describe_scales(const Scales& scales, const ConstView& codes, std::str
   if (codes.rows == 0 || codes.columns == 0) return {};
   if (values.rows == 0) {
     if (!has_zero_points && !indexed && scales.outer.rows == 0) return {};
-    throw InvalidArgument(
-        fmt::format("{} has zero points, an outer scale or a group index, but no scales", name));
+    refuse("{} has zero points, an outer scale or a group index, but no scales", name);
   }
-  if (!is_code(codes.dtype)) {
-    throw InvalidArgument(
-        fmt::format("{} has scales, but is {}: only codes can", name, name_of(codes.dtype)));
-  }
+  if (!is_code(codes.dtype))
+    refuse("{} has scales, but is {}: only codes can", name, name_of(codes.dtype));
   const Cut down{codes.rows, scales.block_rows, scales.row_offset};
   const Cut across{codes.columns, scales.block_columns, scales.column_offset};
   down.check(name);
@@ -76,14 +61,13 @@ ScaleGrid describe_scales(const Scales& scales, const ConstView& codes, std::str
   const int64_t rows = indexed && k_down ? values.rows : down.count();
   const int64_t columns =
       indexed && !k_down ? std::max<int64_t>(values.columns, 1) : across.count();
-  if (values.rows != rows || values.columns != columns || !known_type) {
-    throw InvalidArgument(
-        fmt::format("{}'s scales are {}x{} of {}, but {}x{} in blocks of {} x {} needs {}x{} of "
-                    "f32, bf16, f16, "
-                    "e8m0 or fp8_e4m3",
-                    name, values.rows, values.columns, name_of(values.dtype), codes.rows,
-                    codes.columns, down.text(), across.text(), rows, columns));
-  }
+  if (values.rows != rows || values.columns != columns || !known_type)
+    refuse(
+        "{}'s scales are {}x{} of {}, but {}x{} in blocks of {} x {} needs {}x{} of "
+        "f32, bf16, f16, "
+        "e8m0 or fp8_e4m3",
+        name, values.rows, values.columns, name_of(values.dtype), codes.rows, codes.columns,
+        down.text(), across.text(), rows, columns);
 
   const Cut& by_rows = k_down ? across : down;
   const Cut& by_k = k_down ? down : across;
@@ -107,21 +91,18 @@ ScaleGrid describe_scales(const Scales& scales, const ConstView& codes, std::str
   if (const ConstView& outer = scales.outer; outer.rows != 0) {
     const std::string called = fmt::format("{}'s outer scale", name);
     if (outer.dtype != DType::f32)
-      throw InvalidArgument(fmt::format("{} is {}, and must be f32", called, name_of(outer.dtype)));
+      refuse("{} is {}, and must be f32", called, name_of(outer.dtype));
     grid.outer_rows = outer.rows == 1 && outer.columns == 1 ? 1 : by_rows.extent;
     const ConstView column{.rows = grid.outer_rows, .columns = 1};
     grid.outer = grid_layout(outer, called, k_down ? transposed(column) : column, k_down, batch);
     if (grid.outer_rows == 1) grid.outer.row_stride = 0;
   }
   if (!has_zero_points) return grid;
-  if (!is_any(codes.dtype, TypeInfo::zero_points)) {
-    throw InvalidArgument(fmt::format("{} has zero points, but is {}: only int8 and int4 can", name,
-                                      name_of(codes.dtype)));
-  }
-  if (scales.zero_points.dtype != DType::int8) {
-    throw InvalidArgument(fmt::format("{}'s zero points are {}, and must be {}x{} of int8", name,
-                                      name_of(scales.zero_points.dtype), rows, columns));
-  }
+  if (!is_any(codes.dtype, TypeInfo::zero_points))
+    refuse("{} has zero points, but is {}: only int8 and int4 can", name, name_of(codes.dtype));
+  if (scales.zero_points.dtype != DType::int8)
+    refuse("{}'s zero points are {}, and must be {}x{} of int8", name,
+           name_of(scales.zero_points.dtype), rows, columns);
   grid.zero_points =
       grid_layout(scales.zero_points, fmt::format("{}'s zero point", name), values, k_down, batch);
   return grid;
@@ -135,15 +116,12 @@ ScaleGrid describe_scales(const OutputScales& scales, const ConstView& codes,
       name,
       /*k_down=*/false, codes.batch);
   if (!grid.present() || scales.rule == ScaleRule::given) return grid;
-  if (grid.dtype == DType::e8m0 && scales.rule == ScaleRule::ratio) {
-    throw InvalidArgument(fmt::format(
-        "{}'s scales are e8m0, which the rule '{}' cannot give: use round_up or ocp", name, rule));
-  }
-  if (scales.values.batch != codes.batch) {
-    throw InvalidArgument(
-        fmt::format("{}'s scales have a batch of {}, and are written: it must be {}", name,
-                    scales.values.batch, codes.batch));
-  }
+  if (grid.dtype == DType::e8m0 && scales.rule == ScaleRule::ratio)
+    refuse("{}'s scales are e8m0, which the rule '{}' cannot give: use round_up or ocp", name,
+           rule);
+  if (scales.values.batch != codes.batch)
+    refuse("{}'s scales have a batch of {}, and are written: it must be {}", name,
+           scales.values.batch, codes.batch);
   check_view(scales.values, fmt::format("{}'s scale", name), Use::result);
   return grid;
 }

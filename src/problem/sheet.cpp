@@ -1,12 +1,5 @@
 #include "problem/sheet.hpp"
 
-#include <fmt/format.h>
-
-#include <algorithm>
-#include <set>
-#include <span>
-
-#include "problem/field_values.hpp"
 #include "support/csv.hpp"
 #include "support/text.hpp"
 
@@ -84,12 +77,11 @@ void check_title(std::string_view text, const Header& header, const std::string&
     for (const Record& record : split_records(text, separator, header.record)) {
       if (record.line >= header.line || (!record.cells.empty() && record.cells[0].starts_with('#')))
         continue;
-      if (std::ranges::count_if(record.cells, is_number) >= (below_a_header ? 1 : 3)) {
-        throw Error(
-            fmt::format("{}:{}: this looks like a row, but lies above the header on line {}: keep "
-                        "one header, at the top",
-                        file, record.line, header.line));
-      }
+      if (std::ranges::count_if(record.cells, is_number) >= (below_a_header ? 1 : 3))
+        fail(
+            "{}:{}: this looks like a row, but lies above the header on line {}: keep "
+            "one header, at the top",
+            file, record.line, header.line);
       below_a_header |= std::ranges::any_of(as_columns(record.cells), is_known);
     }
   }
@@ -112,21 +104,20 @@ constexpr std::pair<std::string_view, std::string_view> foreign_columns[] = {
 
 Header find_header(std::string_view text, const std::string& file) {
   Header header = best_header(text);
-  if (header.columns.empty()) {
-    throw Error(fmt::format("{}: no line names the columns; start with one such as 'm,n,k'", file));
-  }
+  if (header.columns.empty())
+    fail("{}: no line names the columns; start with one such as 'm,n,k'", file);
   at_place(fmt::format("{}:{}", file, header.line), [&] {
     std::set<std::string_view> seen;
     for (const std::string& column : header.columns) {
       if (is_known(column) && !seen.insert(column).second)
-        throw Error(fmt::format("there are two columns named {}", column));
+        fail("there are two columns named {}", column);
     }
     for (const auto& [theirs, ours] : foreign_columns) {
       if (header.has(theirs))
-        throw Error(
-            fmt::format("the column {} is another tool's, and ignoring it would change the "
-                        "product: say it in a column named {}",
-                        theirs, ours));
+        fail(
+            "the column {} is another tool's, and ignoring it would change the "
+            "product: say it in a column named {}",
+            theirs, ours);
     }
   });
   check_title(text, header, file);
@@ -145,14 +136,14 @@ bool is_remark(const Texts& cells) {
 }
 
 void check_quotes(const Record& record, const Header& header) {
-  if (record.unclosed) throw Error("a quote is never closed");
+  if (record.unclosed) fail("a quote is never closed");
   for (std::size_t i = 0; i < std::min(record.cells.size(), header.columns.size()); ++i) {
     const std::string& cell = record.cells[i];
     if (cell.find('\n') != std::string::npos && header.columns[i] != "expression" &&
         !header.of_results() &&
         std::ranges::count(cell, header.separator) >=
             std::max<std::ptrdiff_t>(std::ssize(header.columns) - 1, 1))
-      throw Error("a quoted cell runs over what look like other rows: close its quote");
+      fail("a quoted cell runs over what look like other rows: close its quote");
   }
 }
 
@@ -169,18 +160,15 @@ std::string with_decimal_point(std::string number, const Header& header) {
 
 void read_cells(Cells& row, const Texts& cells, const Header& header) {
   const Texts& columns = header.columns;
-  if (cells.size() > columns.size()) {
-    throw Error(fmt::format("the row has {} cells, but the header names only {} columns",
-                            cells.size(), columns.size()));
-  }
+  if (cells.size() > columns.size())
+    fail("the row has {} cells, but the header names only {} columns", cells.size(),
+         columns.size());
   for (std::size_t i = 0; i < cells.size(); ++i) {
     if (cells[i].empty()) continue;
     if (!header.describes_product(columns[i])) {
-      if (!header.has("dtype") && !row.fields.contains("dtype") && names_a_type(trim(cells[i]))) {
-        throw Error(
-            fmt::format("the column '{}' holds the type {}, but would be ignored: name it dtype",
-                        columns[i], trim(cells[i])));
-      }
+      if (!header.has("dtype") && !row.fields.contains("dtype") && names_a_type(trim(cells[i])))
+        fail("the column '{}' holds the type {}, but would be ignored: name it dtype", columns[i],
+             trim(cells[i]));
       row.others[columns[i]] = trim(cells[i]);
       continue;
     }
@@ -196,9 +184,8 @@ void read_cells(Cells& row, const Texts& cells, const Header& header) {
 }  // namespace
 
 SheetText split_sheet(std::string_view text, const std::string& file, const Fields& defaults) {
-  if (text.find('\0') != std::string::npos) {
-    throw Error(fmt::format("{} is not UTF-8 text; save it as CSV in UTF-8", file));
-  }
+  if (text.find('\0') != std::string::npos)
+    fail("{} is not UTF-8 text; save it as CSV in UTF-8", file);
   text = without_byte_order_mark(text);
   const Header header = find_header(text, file);
   SheetText sheet;
@@ -218,7 +205,7 @@ SheetText split_sheet(std::string_view text, const std::string& file, const Fiel
     at_place(row.place, [&] { read_cells(row, record.cells, header); });
     sheet.rows.push_back(std::move(row));
   }
-  if (sheet.rows.empty()) throw Error(fmt::format("{} has no rows below its header", file));
+  if (sheet.rows.empty()) fail("{} has no rows below its header", file);
   return sheet;
 }
 

@@ -1,10 +1,5 @@
 #include "problem/types.hpp"
 
-#include <fmt/ranges.h>
-
-#include <algorithm>
-#include <vector>
-
 namespace gemmloom {
 namespace {
 
@@ -48,7 +43,7 @@ template <class Rows, class Enum>
 const auto& row_at(const Rows& rows, Enum value, std::string_view what) {
   const auto place = static_cast<std::size_t>(value);
   if (place < std::size(rows)) return rows[place];
-  throw InvalidArgument(fmt::format("unknown {} number {}", what, place));
+  refuse("unknown {} number {}", what, place);
 }
 
 template <class Rows, class Name = std::identity>
@@ -58,7 +53,7 @@ std::ptrdiff_t place_of(const Rows& rows, std::string_view word, std::string_vie
   if (found != std::end(rows)) return found - rows;
   std::vector<std::string_view> words;
   for (const auto& row : rows) words.push_back(std::invoke(name, row));
-  throw InvalidArgument(fmt::format("unknown {} '{}': use {}", what, word, fmt::join(words, ", ")));
+  refuse("unknown {} '{}': use {}", what, word, fmt::join(words, ", "));
 }
 
 }  // namespace
@@ -81,8 +76,8 @@ void require_type(DType dtype, unsigned traits, std::string_view of) {
   for (const TypeInfo& type : types) {
     if (is_any(type.dtype, traits)) names.push_back(type.name);
   }
-  throw InvalidArgument(fmt::format("{} is {}: use {} or {}", of, name_of(dtype),
-                                    fmt::join(names.begin(), names.end() - 1, ", "), names.back()));
+  refuse("{} is {}: use {} or {}", of, name_of(dtype),
+         fmt::join(names.begin(), names.end() - 1, ", "), names.back());
 }
 
 std::span<const Format> all_formats() { return formats; }

@@ -1,11 +1,8 @@
 // One row for each number type, and one for each named format. Python and the command read them.
 #pragma once
 
-#include <span>
-#include <string_view>
-
-#include "gemmloom/gemmloom.hpp"
 #include "gemmloom/kernel/core/numbers.hpp"
+#include "support/basics.hpp"
 
 namespace gemmloom {
 
@@ -49,11 +46,11 @@ std::span<const Format> all_formats();
 
 // The public enums as words. Each throws InvalidArgument for what is none, and lists the words.
 std::string_view name_of(DType dtype);
-std::string_view name_of(Activation activation);
-std::string_view name_of(Gate gate);
-std::string_view name_of(Grouping grouping);
-std::string_view name_of(ScaleRule rule);
-std::string_view name_of(Precision precision);
+std::string_view name_of(Activation value);
+std::string_view name_of(Gate value);
+std::string_view name_of(Grouping value);
+std::string_view name_of(ScaleRule value);
+std::string_view name_of(Precision value);
 DType parse_dtype(std::string_view name);
 Activation parse_activation(std::string_view name);
 Gate parse_gate(std::string_view name);

@@ -1,19 +1,11 @@
 #include "select/candidates.hpp"
 
-#include <algorithm>
-
 #include "select/pipelines.hpp"
-#include "select/staging.hpp"
 
 namespace gemmloom {
 namespace {
 
-using detail::PipelineKind;
-using detail::Reduction;
-using detail::Side;
-using detail::Spec;
 using detail::Store;
-using std::int64_t;
 using Pair = std::array<int, 2>;
 
 /// With reduction=workspace, such a kernel ran a quarter slower on an H100, even unsplit.

@@ -1,8 +1,5 @@
 #include "select/coding.hpp"
 
-#include <algorithm>
-#include <numeric>
-
 #include "gemmloom/kernel/block/instruction.hpp"
 
 namespace gemmloom {
@@ -14,7 +11,6 @@ using detail::Side;
 using detail::Spec;
 using detail::Target;
 using detail::Type;
-using std::int64_t;
 
 /// Scales that change more often along K are applied by a copy.
 constexpr int least_scale_k = 32, least_fp8_scale_k = 16;

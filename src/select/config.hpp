@@ -1,9 +1,8 @@
 // A configuration: the kernel to compile, and the values to launch it with.
 #pragma once
 
-#include <string>
-
 #include "gemmloom/kernel/core/spec.hpp"
+#include "support/basics.hpp"
 
 namespace gemmloom {
 

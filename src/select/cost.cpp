@@ -1,19 +1,10 @@
 #include "select/cost.hpp"
 
-#include <algorithm>
-#include <cmath>
-#include <limits>
-
-#include "select/epilogue.hpp"
 #include "select/family/family.hpp"
 #include "select/pipelines.hpp"
-#include "select/staging.hpp"
 
 namespace gemmloom {
 namespace {
-
-using detail::Reduction;
-using detail::Side;
 
 /// From 0 for a line that one cluster reads, towards 1 for many.
 double contention(double readers) { return (1 - 1 / readers) * (1 - 1 / readers); }

@@ -1,8 +1,3 @@
-#include "select/epilogue.hpp"
-
-#include <algorithm>
-#include <bit>
-#include <numeric>
 
 #include "gemmloom/kernel/epilogue/epilogue.hpp"
 #include "select/coding.hpp"
@@ -11,7 +6,6 @@ namespace gemmloom {
 namespace {
 
 using detail::Spec;
-using std::int64_t;
 
 detail::ScaleRule output_rule(const Problem& problem) {
   return kernel_rule(problem.d_scales, problem.d_scale_rule);

@@ -1,24 +1,15 @@
-#include "select/limits.hpp"
-
-#include <fmt/core.h>
+#include "select/request.hpp"
 
 #include "select/partition.hpp"
 
 namespace gemmloom {
 namespace {
 
-using detail::PipelineKind;
-using detail::Reduction;
-
 void cap_sms(Request& request, int max_sms, const Chip& chip) {
-  if (max_sms < 0) {
-    throw InvalidArgument(fmt::format("max_sms is {}: it cannot be negative", max_sms));
-  }
+  if (max_sms < 0) refuse("max_sms is {}: it cannot be negative", max_sms);
   if (max_sms == 0 || max_sms >= chip.sms) return;
-  if (request.sms > max_sms) {
-    throw InvalidArgument(
-        fmt::format("configuration: sms={} contradicts max_sms={}", *request.sms, max_sms));
-  }
+  if (request.sms > max_sms)
+    refuse("configuration: sms={} contradicts max_sms={}", *request.sms, max_sms);
   request.sms = request.sms.value_or(max_sms);
 }
 
@@ -28,9 +19,7 @@ void keep_k_whole(Request& request, std::string_view why) {
                          : request.reduction > Reduction::none           ? "a reduction"
                          : request.pipeline == PipelineKind::wave_groups ? "pipeline=wave_groups"
                                                                          : nullptr;
-  if (splitter != nullptr) {
-    throw InvalidArgument(fmt::format("configuration: {} splits K, and {}", splitter, why));
-  }
+  if (splitter != nullptr) refuse("configuration: {} splits K, and {}", splitter, why);
   request.reduction = Reduction::none;
 }
 
@@ -39,7 +28,7 @@ bool suits_specialized(const Problem& problem, const Chip& chip) {
   if (!family_of(chip.target).asynchronous) return false;
   return bytes_of(multiplied_type(problem, chip.target)) <= 2 ||
          (problem.precision == Precision::tf32 &&
-          !kernel_operand(problem, false, detail::Side::b).column_major());
+          !kernel_operand(problem, false, Side::b).column_major());
 }
 
 /// wgmma and mma.sync round differently. With no pipeline fixed, `enumerate` leaves wgmma out.

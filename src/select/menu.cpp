@@ -1,22 +1,12 @@
 #include "select/menu.hpp"
 
-#include <algorithm>
-#include <bit>
-#include <cmath>
-#include <limits>
-#include <tuple>
-
 #include "jit/compile.hpp"
 #include "select/candidates.hpp"
 #include "select/cost.hpp"
-#include "select/weight.hpp"
 #include "support/memo.hpp"
 
 namespace gemmloom {
 namespace {
-
-using detail::Reduction;
-using std::int64_t;
 
 template <class Visit>
 void for_each_launch(const Problem& problem, const Chip& chip, const Limits& limits,
@@ -24,8 +14,8 @@ void for_each_launch(const Problem& problem, const Chip& chip, const Limits& lim
   const auto take = [&](const Config& config, const Partition& partition) {
     visit(config, predict_us(problem, chip, config, partition));
   };
-  enumerate(problem, chip, within(limits, kernel, problem, chip), detail::PipelineKind::specialized,
-            take, ignore_rejection);
+  enumerate(problem, chip, within(limits, kernel, problem, chip), PipelineKind::specialized, take,
+            ignore_rejection);
 }
 
 /// The values of M that a menu is judged at: close together while a tile more or less matters.
@@ -44,12 +34,12 @@ std::vector<int64_t> sample_rows() {
 
 /// The other kernels that these configurations need. It may count too many.
 int helper_kernels(const Problem& problem, const std::vector<Config>& configs) {
-  std::vector<detail::Spec> sums;
+  std::vector<Spec> sums;
   std::array<bool, 2> copies{};
   bool quantizes = false;
   for (const Config& config : configs) {
-    const detail::Spec& spec = config.spec;
-    const detail::Spec sum = sum_spec(spec, problem);
+    const Spec& spec = config.spec;
+    const Spec sum = sum_spec(spec, problem);
     if (spec.reduction == Reduction::launch && std::ranges::count(sums, sum) == 0)
       sums.push_back(sum);
     copies[0] |= needs_copy(problem, spec, spec.users_a());

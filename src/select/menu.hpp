@@ -1,12 +1,26 @@
 // A weight's menu: the few kernels that between them serve it at every M.
 #pragma once
 
-#include <vector>
-
-#include <optional>
-#include "select/limits.hpp"
+#include "select/request.hpp"
 
 namespace gemmloom {
+
+class Weight {
+ public:
+  /// None unless A and D are row-major, and B is one matrix or a set of experts.
+  static std::optional<Weight> of(const Problem& problem, bool exact_k);
+
+  /// A product to score and never to run: it is packed, and its N and K are rounded up, so that
+  /// sizes which creep from call to call make few weights.
+  [[nodiscard]] Problem at(int64_t m) const;
+
+  auto operator<=>(const Weight&) const = default;  // NOLINT(modernize-use-nullptr)
+
+ private:
+  Weight(Problem problem, bool exact_k);
+
+  Problem like_;
+};
 
 /// For one weight, with the kernels that probe, copy, sum or quantise.
 constexpr int most_kernels = 16;

@@ -1,21 +1,10 @@
 #include "select/partition.hpp"
 
-#include <algorithm>
-#include <array>
-#include <bit>
-#include <cmath>
-
 #include "gemmloom/kernel/partitioner/workspace_sum.hpp"
 #include "select/family/family.hpp"
 #include "select/pipelines.hpp"
 
 namespace gemmloom {
-
-using detail::ceil_div;
-using detail::Reduction;
-using detail::Side;
-using detail::Spec;
-using std::int64_t;
 
 Matrix kernel_operand(const Problem& problem, bool swap, Side side) {
   return (side == Side::a) != swap ? problem.matrix_a() : problem.matrix_b().transposed();
@@ -135,7 +124,7 @@ Partition::Partition(const Problem& problem, const Chip& chip, const Config& con
     dealt_tiles = k_tiles > 0 ? tiles : 0;
     workers = dealt_tiles * parts;
     partial_bytes = std::max(parts, int64_t{1}) * problem.batch * rows *
-                    detail::round_up(columns * spec.sum_bytes(), int64_t{detail::vector_bytes});
+                    round_up(columns * spec.sum_bytes(), int64_t{detail::vector_bytes});
   }
   whole_tiles = tiles - dealt_tiles;
 

@@ -1,7 +1,5 @@
-// The built-in pipelines, by kind. The host asks each one's own header what it needs.
+// The built-in pipelines, and their stages. The host asks each one's own header what it needs.
 #pragma once
-
-#include <string_view>
 
 #include "gemmloom/kernel/pipeline/async.hpp"
 #include "gemmloom/kernel/pipeline/compute.hpp"
@@ -11,6 +9,7 @@
 #include "gemmloom/kernel/pipeline/specialized.hpp"
 #include "gemmloom/kernel/pipeline/wave_groups.hpp"
 #include "gemmloom/kernel/resources.hpp"
+#include "problem/chip.hpp"
 
 namespace gemmloom {
 
@@ -44,5 +43,23 @@ inline detail::Needs needs_of(const detail::Spec& spec) { return pipeline_of(spe
 inline int shared_bytes_of(const detail::Spec& spec) {
   return detail::SharedPlan(spec, needs_of(spec)).bytes;
 }
+
+constexpr int most_specialized_stages = 16;
+
+/// The fewest stages that the spec's pipeline runs with.
+int fewest_stages(const Spec& spec);
+
+/// For a ring of stages, as many as fit; for other pipelines, the fewest.
+int default_stages(const Spec& spec, const Chip& chip);
+
+/// Other counts of stages that are worth scoring beside the spec's own.
+std::vector<int> other_stages(const Spec& spec, const Chip& chip, bool several_waves);
+
+/// `spec` with these stages. Whatever memory they leave holds patches of the output, so that a
+/// wave can go back to multiplying while TMA still reads them.
+Spec with_stages(Spec spec, int stages, const Chip& chip);
+
+/// In half of an SM's shared memory, a kernel can start while the one before it still runs.
+inline int half_sm_bytes(const Chip& chip) { return chip.shared_bytes / 2 - 512; }
 
 }  // namespace gemmloom

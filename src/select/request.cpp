@@ -1,32 +1,13 @@
 // Configurations as text, both ways, from one list of keys.
 #include "select/request.hpp"
 
-#include <fmt/format.h>
-
-#include <algorithm>
 #include <charconv>
-#include <vector>
 
-#include "gemmloom/gemmloom.hpp"
 #include "select/pipelines.hpp"
+#include "support/text.hpp"
 
 namespace gemmloom {
 namespace {
-
-using detail::Instruction;
-
-std::vector<std::string_view> split(std::string_view text, char separator) {
-  std::vector<std::string_view> pieces;
-  for (std::size_t start = 0; start <= text.size();) {
-    const std::size_t end = std::min(text.find(separator, start), text.size());
-    std::string_view piece = text.substr(start, end - start);
-    while (piece.starts_with(' ')) piece.remove_prefix(1);
-    while (piece.ends_with(' ')) piece.remove_suffix(1);
-    pieces.push_back(piece);
-    start = end + 1;
-  }
-  return pieces;
-}
 
 /// A value that is one of some words, in the order of its enum.
 struct Words {
@@ -56,7 +37,7 @@ struct Numbers {
   }
   template <std::size_t Count>
   bool read(std::string_view text, std::array<int, Count>& values) const {
-    const std::vector<std::string_view> pieces = split(text, 'x');
+    const std::vector<std::string> pieces = split_list(text, 'x');
     auto next = values.begin();
     return pieces.size() == Count && std::ranges::all_of(pieces, [&](std::string_view piece) {
              return read(piece, *next++);
@@ -97,28 +78,23 @@ void for_each_key(Request& request, Visit visit) {
 }
 
 void read_setting(Request& request, std::string_view setting) {
-  const std::vector<std::string_view> sides = split(setting, '=');
-  if (sides.size() != 2)
-    throw InvalidArgument(fmt::format("configuration: '{}' is not key=value", setting));
+  const std::vector<std::string> sides = split_list(setting, '=');
+  if (sides.size() != 2) refuse("configuration: '{}' is not key=value", setting);
   std::vector<std::string_view> keys;
   for_each_key(request, [&](std::string_view key, auto& field, const auto& format) {
     keys.push_back(key);
     if (key != sides[0]) return;
-    if (field) throw InvalidArgument(fmt::format("configuration: {} is given twice", key));
-    if (!format.read(sides[1], field.emplace())) {
-      throw InvalidArgument(fmt::format("configuration: {} cannot be '{}': use {}", key, sides[1],
-                                        format.expected()));
-    }
+    if (field) refuse("configuration: {} is given twice", key);
+    if (!format.read(sides[1], field.emplace()))
+      refuse("configuration: {} cannot be '{}': use {}", key, sides[1], format.expected());
   });
-  if (std::ranges::find(keys, sides[0]) == keys.end()) {
-    throw InvalidArgument(
-        fmt::format("configuration: unknown key '{}': use {}", sides[0], fmt::join(keys, ", ")));
-  }
+  if (std::ranges::find(keys, sides[0]) == keys.end())
+    refuse("configuration: unknown key '{}': use {}", sides[0], fmt::join(keys, ", "));
 }
 
 }  // namespace
 
-std::array<int, 3> instruction_shape(const detail::Spec& spec) {
+std::array<int, 3> instruction_shape(const Spec& spec) {
   if (is_amd(spec.instruction)) return {spec.mma_rows, spec.mma_rows, spec.mma_k};
   const int k = 32 / bytes_of(spec.input);
   if (spec.instruction == Instruction::wgmma) return {64, spec.tile_n, k};
@@ -127,7 +103,7 @@ std::array<int, 3> instruction_shape(const detail::Spec& spec) {
 
 Request parse_request(std::string_view text) {
   Request request;
-  for (const std::string_view setting : split(text, ',')) {
+  for (const std::string_view setting : split_list(text, ',')) {
     if (!setting.empty()) read_setting(request, setting);
   }
   return request;
@@ -137,24 +113,24 @@ namespace {
 
 /// What the enumeration fixes first, as far as it has come.
 Request outline_of(const Config& config) {
-  const detail::Spec& spec = config.spec;
+  const Spec& spec = config.spec;
   Request request;
   request.pipeline = spec.pipeline;
-  if (spec.pipeline == detail::PipelineKind::specialized) {
+  if (spec.pipeline == PipelineKind::specialized) {
     request.alternate = spec.alternate;
     request.cluster = {spec.cluster_m, spec.cluster_n};
   } else {
     request.scheduler = spec.scheduler;
   }
-  if (spec.pipeline == detail::PipelineKind::direct_b) request.preshuffle = spec.preshuffled;
+  if (spec.pipeline == PipelineKind::direct_b) request.preshuffle = spec.preshuffled;
   if (config.decode_by_copy) request.decode_by_copy = true;
   request.swap = spec.swap;
   if (spec.tile_m == 0) return request;
   request.tile = {spec.tile_m, spec.tile_n, spec.tile_k};
   if (is_amd(spec.instruction)) request.mma = instruction_shape(spec);
   request.waves = {spec.waves_m, spec.waves_n};
-  if (spec.reduction != detail::Reduction::none) request.reduction = spec.reduction;
-  const bool could_split = spec.reduction == detail::Reduction::workspace && config.stream_k == 0;
+  if (spec.reduction != Reduction::none) request.reduction = spec.reduction;
+  const bool could_split = spec.reduction == Reduction::workspace && config.stream_k == 0;
   if (config.split_k > 1 || could_split) request.split_k = config.split_k;
   if (config.stream_k > 0) request.stream_k = config.stream_k;
   if (config.launches > 0) request.launches = config.launches;
@@ -176,7 +152,7 @@ Request kernel_of(const Config& config) {
   Request request = outline_of(config);
   request.stages = config.spec.stages;
   request.reduction = config.spec.reduction;
-  if (request.reduction != detail::Reduction::cluster) request.split_k.reset();
+  if (request.reduction != Reduction::cluster) request.split_k.reset();
   request.stream_k.reset();
   request.every_launch = true;
   return request;

@@ -1,10 +1,8 @@
 // The part of a configuration that a user has fixed.
 #pragma once
 
-#include <array>
-#include <optional>
-#include <string_view>
-
+#include "problem/chip.hpp"
+#include "problem/problem.hpp"
 #include "select/config.hpp"
 
 namespace gemmloom {
@@ -44,5 +42,8 @@ std::string sketch_of(const Config& config);
 
 /// The shape of the matrix instruction, as the key `mma` gives it.
 std::array<int, 3> instruction_shape(const detail::Spec& spec);
+
+/// Narrows `request` to what keeps the limits. Throws InvalidArgument if it contradicts them.
+Request within(const Limits& limits, Request request, const Problem& problem, const Chip& chip);
 
 }  // namespace gemmloom

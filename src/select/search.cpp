@@ -1,15 +1,9 @@
 #include "select/menu.hpp"
 
-#include <algorithm>
-#include <limits>
-#include <vector>
-
 #include "select/candidates.hpp"
 #include "select/cost.hpp"
 
 namespace gemmloom {
-
-using detail::Spec;
 
 std::optional<Config> search_specialized(const Problem& problem, const Chip& chip,
                                          const Limits& limits,
@@ -37,7 +31,7 @@ std::optional<Config> search_specialized(const Problem& problem, const Chip& chi
       hopes.emplace_back(floors_of(tiling).tiling_us(), tilings.size());
       tilings.emplace_back(tiling, &request);
     };
-    Tiler{problem, chip, request, note, ignore_rejection}.start(detail::PipelineKind::specialized);
+    Tiler{problem, chip, request, note, ignore_rejection}.start(PipelineKind::specialized);
   }
   std::ranges::sort(hopes);
 

@@ -1,20 +1,11 @@
 #include "select/selector.hpp"
 
-#include <fmt/format.h>
-
-#include <algorithm>
-#include <set>
-
-#include "select/candidates.hpp"
-#include "select/cost.hpp"
 #include "select/family/family.hpp"
 #include "select/menu.hpp"
 #include "select/pipelines.hpp"
 
 namespace gemmloom {
 namespace {
-
-using detail::PipelineKind;
 
 std::vector<PipelineKind> pipelines_for(const Request& request) {
   if (request.pipeline) return {*request.pipeline};
@@ -58,7 +49,7 @@ class Selector {
     std::vector<const char*> reasons;
     bool has_specialized = false;
     const auto take = [&](const Config& config, const Partition& partition) {
-      const detail::Spec& spec = config.spec;
+      const Spec& spec = config.spec;
       const bool unwanted =
           spec.family().two_shapes && (spec.mma_rows != wanted_rows || strains_amd_compiler(spec));
       candidates.push_back({config, predict_us(problem, chip, config, partition),
@@ -75,11 +66,9 @@ class Selector {
       if (kind == PipelineKind::specialized) has_specialized = !candidates.empty();
       if (has_specialized && !exhaustive) break;
     }
-    if (candidates.empty()) {
-      throw InvalidArgument(fmt::format("configuration '{}' cannot run this product on {}{}: {}",
-                                        text, chip.name, mention(limits),
-                                        fmt::join(reasons, "; ")));
-    }
+    if (candidates.empty())
+      refuse("configuration '{}' cannot run this product on {}{}: {}", text, chip.name,
+             mention(limits), fmt::join(reasons, "; "));
     return candidates;
   }
 

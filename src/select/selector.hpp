@@ -1,14 +1,7 @@
 // Chooses a configuration: from the tuning file, or else enumerate, filter, score.
 #pragma once
 
-#include <string>
-#include <string_view>
-#include <vector>
-
-#include "problem/chip.hpp"
-#include "problem/problem.hpp"
-#include "select/config.hpp"
-#include "select/limits.hpp"
+#include "select/request.hpp"
 #include "select/tuning.hpp"
 
 namespace gemmloom {

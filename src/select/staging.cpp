@@ -1,14 +1,8 @@
-#include "select/staging.hpp"
-
-#include <algorithm>
 
 #include "select/pipelines.hpp"
 
 namespace gemmloom {
 namespace {
-
-using detail::PipelineKind;
-using detail::Spec;
 
 bool has_ring(const Spec& spec) {
   return spec.pipeline == PipelineKind::specialized || spec.pipeline == PipelineKind::async;

@@ -4,8 +4,6 @@
 #include "select/pipelines.hpp"
 
 namespace gemmloom {
-using detail::Side;
-using detail::Spec;
 
 double lane_clocks(const Spec& spec, std::array<int, 2> readers, int promoted_runs) {
   constexpr double lanes_per_clock = 128;
@@ -13,7 +11,7 @@ double lane_clocks(const Spec& spec, std::array<int, 2> readers, int promoted_ru
   for (const Side side : {Side::a, Side::b}) {
     if (!spec.decodes(side)) continue;
     const double per_code =
-        (spec.stored(side) == detail::Type::int4 ? 2.5 : 3.25) + (spec.lane_order ? 0 : 1);
+        (spec.stored(side) == Type::int4 ? 2.5 : 3.25) + (spec.lane_order ? 0 : 1);
     operations += per_code * readers[static_cast<int>(side)] * spec.tile_rows(side) * spec.tile_k;
   }
   if (spec.promotes)
@@ -28,7 +26,7 @@ OperandCost::OperandCost(const Problem& problem, const Chip& chip, const Spec& s
   for (const Side side : {Side::a, Side::b}) {
     const Matrix operand = kernel_operand(problem, spec.swap, side);
     const Matrix lines = operand.by_lines();
-    const std::int64_t pitch = lines.layout.row_stride * lines.element_bytes;
+    const int64_t pitch = lines.layout.row_stride * lines.element_bytes;
     straddles[static_cast<int>(side)] =
         lines.rows > 1 && pitch > 128 && pitch % 16 == 0 && pitch % 128 != 0;
     rows[static_cast<int>(side)] = real(operand.rows);

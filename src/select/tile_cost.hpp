@@ -1,28 +1,26 @@
 // The terms of the cost model that no cluster, split, count of stages or store changes.
 #pragma once
 
-#include <array>
-
 #include "problem/chip.hpp"
 #include "problem/problem.hpp"
 #include "select/cost_constants.hpp"
 
 namespace gemmloom {
 
-inline double real(std::int64_t count) { return static_cast<double>(count); }
+inline double real(int64_t count) { return static_cast<double>(count); }
 
 /// To decode and promote one K tile, by a count of instructions. `readers` decode each side.
-double lane_clocks(const detail::Spec& spec, std::array<int, 2> readers, int promoted_runs);
+double lane_clocks(const Spec& spec, std::array<int, 2> readers, int promoted_runs);
 
 /// The same for all the tilings of one pipeline and swap.
 struct OperandCost {
   /// By side. A line of a tile costs more where the pitch leaves it across two cache lines.
   std::array<bool, 2> straddles{};
   std::array<double, 2> rows{};
-  std::int64_t d_pitch = 0;  // in bytes
+  int64_t d_pitch = 0;  // in bytes
   double copies_us = 0;
 
-  OperandCost(const Problem& problem, const Chip& chip, const detail::Spec& spec,
+  OperandCost(const Problem& problem, const Chip& chip, const Spec& spec,
               const CostConstants& constants);
 };
 
@@ -43,7 +41,7 @@ struct TileCost {
   double group = 0;   // for a warpgroup that has the tensor cores whenever it wants them
   double feed = 0;    // what the producers' lanes spend on sides that TMA cannot load
 
-  TileCost(const Chip& chip, const detail::Spec& spec, const OperandCost& operands,
+  TileCost(const Chip& chip, const Spec& spec, const OperandCost& operands,
            const CostConstants& constants);
 };
 

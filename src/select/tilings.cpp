@@ -1,6 +1,3 @@
-#include "select/tilings.hpp"
-
-#include <algorithm>
 
 #include "select/family/family.hpp"
 #include "select/pipelines.hpp"
@@ -8,11 +5,7 @@
 namespace gemmloom {
 namespace {
 
-using detail::PipelineKind;
 using detail::Scheduler;
-using detail::Side;
-using detail::Spec;
-using std::int64_t;
 
 Spec with_lookup(Spec spec, const Problem& problem) {
   spec.grouping = static_cast<detail::Grouping>(problem.grouping);  // in the same order
@@ -47,7 +40,7 @@ void Tiler::start(PipelineKind pipeline) const {
       return detail::Major::k;
     // To stay on wgmma at any M, an operand that it cannot read is copied.
     const bool unreadable = request.batch_invariant && pipeline == PipelineKind::specialized &&
-                            spec.input == detail::Type::tf32;
+                            spec.input == Type::tf32;
     const bool by_k =
         unreadable || spec.gated(side) || is_code(Factor(problem, spec.swap, side).type);
     return !by_k && kernel_operand(problem, spec.swap, side).column_major() ? detail::Major::mn
@@ -81,7 +74,7 @@ bool Tiler::with_tile(Spec& spec, std::array<int, 3> tile) const {
   spec.tile_n = tile[1];
   spec.tile_k = tile[2];
   // Padding adds zeros, which turn a sum of -0 into +0: every tile must add as many.
-  const auto padded = [&](int64_t depth) { return detail::round_up(problem.k, depth); };
+  const auto padded = [&](int64_t depth) { return round_up(problem.k, depth); };
   if (request.batch_invariant && (!request.tile || request.every_launch) &&
       padded(spec.tile_k) != padded(128 * 8 / bits_of(spec.input))) {
     reject({spec}, "this tile pads K differently from the others");
@@ -100,7 +93,7 @@ void Tiler::offer(Spec spec) const {
               "or 1x1x1 for exact f32");
   }
   if (const char* reason = why_not_preshuffled(problem, spec)) return reject({spec}, reason);
-  if (spec.integer_sums && (spec.input != detail::Type::int8 || spec.promotes))
+  if (spec.integer_sums && (spec.input != Type::int8 || spec.promotes))
     return reject({spec},
                   "an int32 result needs a chip with int8 instructions, and not wave_groups");
   spec = with_output_scales(with_scale_runs(spec, problem), problem);

@@ -1,8 +1,5 @@
 #include "select/tuning.hpp"
 
-#include <fmt/core.h>
-
-#include <cstdlib>
 #include <nlohmann/json.hpp>
 
 #include "support/files.hpp"
@@ -26,7 +23,7 @@ void check_depth(std::string_view text) {
     if (c == '\\') ++i;
     if (c == '"') quoted = !quoted;
     if (!quoted) depth += c == '[' || c == '{' ? 1 : c == ']' || c == '}' ? -1 : 0;
-    if (depth > most) throw Error(fmt::format("it nests more than {} deep", most));
+    if (depth > most) fail("it nests more than {} deep", most);
   }
 }
 
@@ -110,7 +107,7 @@ Tuning::Tuning(std::string_view text, std::string file) : file_(std::move(file))
       }
     }
   } catch (const std::exception& error) {
-    throw Error(fmt::format("{} cannot be used as a tuning file: {}", file_, error.what()));
+    fail("{} cannot be used as a tuning file: {}", file_, error.what());
   }
 }
 
@@ -182,7 +179,7 @@ const Tuning& tuning_in_use() {
     try {
       return file == nullptr || *file == '\0' ? new Tuning : new Tuning(file);
     } catch (const Error& error) {
-      throw Error(fmt::format("{}: {}", tuning_variable, error.what()));
+      fail("{}: {}", tuning_variable, error.what());
     }
   }();
   return *tuning;

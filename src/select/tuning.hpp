@@ -2,13 +2,7 @@
 #pragma once
 
 #include <atomic>
-#include <cstddef>
 #include <filesystem>
-#include <map>
-#include <optional>
-#include <string>
-#include <string_view>
-#include <vector>
 
 #include "problem/fields.hpp"
 #include "select/intensity.hpp"

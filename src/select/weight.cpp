@@ -1,16 +1,9 @@
-#include "select/weight.hpp"
+#include "select/menu.hpp"
 
 #include "select/coding.hpp"
 
-#include <algorithm>
-#include <bit>
-
-#include "gemmloom/kernel/core/numbers.hpp"
-
 namespace gemmloom {
 namespace {
-
-using std::int64_t;
 
 /// A size near this one, with `bits` leading bits, whose lines are as well or as badly aligned.
 int64_t coarsened(int64_t size, int bits) {

@@ -1,25 +1,21 @@
 #include "support/files.hpp"
 
 #include <fcntl.h>
-#include <fmt/core.h>
 #include <sys/file.h>
 #include <unistd.h>
 
 #include <cerrno>
-#include <cstdlib>
 #include <fstream>
 #include <random>
 #include <system_error>
-
-#include "gemmloom/gemmloom.hpp"
 
 namespace gemmloom {
 namespace {
 
 namespace fs = std::filesystem;
 
-[[noreturn]] void refuse(std::string_view verb, const fs::path& file, std::string_view cause) {
-  throw Error(fmt::format("cannot {} {}: {}", verb, file.string(), cause));
+[[noreturn]] void cannot(std::string_view verb, const fs::path& file, std::string_view cause) {
+  fail("cannot {} {}: {}", verb, file.string(), cause);
 }
 
 std::error_code last_error() { return {errno, std::generic_category()}; }
@@ -28,12 +24,12 @@ class LockedFile {
  public:
   LockedFile(const fs::path& file, int flags)
       : descriptor(open(file.c_str(), flags | O_CLOEXEC, 0666)) {
-    if (descriptor < 0) refuse("write", file, last_error().message());
+    if (descriptor < 0) cannot("write", file, last_error().message());
     while (flock(descriptor, LOCK_EX) != 0) {
       const std::error_code error = last_error();
       if (error == std::errc::interrupted) continue;
       close(descriptor);
-      refuse("lock", file, error.message());
+      cannot("lock", file, error.message());
     }
   }
   ~LockedFile() {
@@ -51,16 +47,16 @@ class LockedFile {
 std::string read_file(const fs::path& file, std::size_t max_bytes) {
   std::error_code error;
   if (!fs::is_regular_file(file, error)) {
-    refuse("read", file, error ? error.message() : "it is not a regular file");
+    cannot("read", file, error ? error.message() : "it is not a regular file");
   }
   std::ifstream in(file, std::ios::binary | std::ios::ate);
-  if (!in) refuse("read", file, last_error().message());
+  if (!in) cannot("read", file, last_error().message());
   const std::streamoff bytes = in.tellg();
   if (static_cast<std::size_t>(bytes) > max_bytes) {
-    refuse("read", file, fmt::format("it is over the limit of {} bytes", max_bytes));
+    cannot("read", file, fmt::format("it is over the limit of {} bytes", max_bytes));
   }
   std::string contents(bytes, '\0');
-  if (!in.seekg(0).read(contents.data(), bytes)) refuse("read", file, "it ended early");
+  if (!in.seekg(0).read(contents.data(), bytes)) cannot("read", file, "it ended early");
   return contents;
 }
 
@@ -80,7 +76,7 @@ void replace_file(const fs::path& file, std::string_view contents) {
   }
   std::error_code ignored;
   fs::remove(draft, ignored);
-  refuse("write", file, error.message());
+  cannot("write", file, error.message());
 }
 
 void update_file(const fs::path& file, std::size_t max_bytes,
@@ -90,7 +86,7 @@ void update_file(const fs::path& file, std::size_t max_bytes,
   const fs::file_status before = fs::status(file);
   const std::string contents = update(fs::exists(before) ? read_file(file, max_bytes) : "");
   if (contents.size() > max_bytes) {
-    refuse("write", file, fmt::format("it would pass the limit of {} bytes", max_bytes));
+    cannot("write", file, fmt::format("it would pass the limit of {} bytes", max_bytes));
   }
   replace_file(file, contents);
   if (fs::exists(before)) fs::permissions(file, before.permissions());
@@ -100,7 +96,7 @@ TemporaryFolder::TemporaryFolder() {
   std::error_code error;
   std::string name = fs::temp_directory_path(error) / "gemmloom-XXXXXX";
   if (!error && mkdtemp(name.data()) == nullptr) error = last_error();
-  if (error) refuse("make", "a temporary folder (set TMPDIR)", error.message());
+  if (error) cannot("make", "a temporary folder (set TMPDIR)", error.message());
   path_ = name;
 }
 
@@ -113,7 +109,7 @@ fs::path TemporaryFolder::add(const fs::path& name, std::string_view contents) {
   fs::path file = path_ / name;
   std::error_code error;
   fs::create_directories(file.parent_path(), error);
-  if (error) refuse("make", file.parent_path(), error.message());
+  if (error) cannot("make", file.parent_path(), error.message());
   replace_file(file, contents);
   return file;
 }

@@ -1,11 +1,9 @@
 // Whole files. Failures throw an Error that names the file and the cause.
 #pragma once
 
-#include <cstddef>
 #include <filesystem>
-#include <functional>
-#include <string>
-#include <string_view>
+
+#include "support/basics.hpp"
 
 namespace gemmloom {
 

@@ -1,12 +1,7 @@
 // GEMMLOOM_LOG=1 prints choices and compiles on stderr.
 #pragma once
 
-#include <fmt/core.h>
-
-#include <cstdio>
-#include <cstdlib>
-#include <string_view>
-#include <utility>
+#include "support/basics.hpp"
 
 namespace gemmloom {
 

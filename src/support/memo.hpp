@@ -1,9 +1,7 @@
 // Values that are slow to make, each made once.
 #pragma once
 
-#include <map>
-#include <mutex>
-#include <optional>
+#include "support/basics.hpp"
 
 namespace gemmloom {
 

@@ -1,25 +1,19 @@
 #include "support/process.hpp"
 
 #include <fcntl.h>
-#include <fmt/core.h>
 #include <spawn.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include <array>
 #include <cerrno>
-#include <cstdlib>
 #include <sstream>
 #include <system_error>
-
-#include "gemmloom/gemmloom.hpp"
 
 namespace gemmloom {
 namespace {
 
 [[noreturn]] void cannot_run(const std::filesystem::path& program, int error) {
-  throw Error(
-      fmt::format("cannot run {}: {}", program.string(), std::generic_category().message(error)));
+  fail("cannot run {}: {}", program.string(), std::generic_category().message(error));
 }
 
 std::string read_to_end(int descriptor) {

@@ -2,10 +2,8 @@
 #pragma once
 
 #include <filesystem>
-#include <optional>
-#include <string>
-#include <string_view>
-#include <vector>
+
+#include "support/basics.hpp"
 
 namespace gemmloom {
 

@@ -1,42 +1,31 @@
 #include "support/text.hpp"
 
-#include <fmt/format.h>
-
-#include <algorithm>
-#include <array>
 #include <cctype>
 #include <charconv>
-#include <cmath>
-#include <map>
 
 namespace gemmloom {
 
-std::int64_t parse_count(std::string_view text, std::string_view what) {
-  std::int64_t value = 0;
+int64_t parse_count(std::string_view text, std::string_view what) {
+  int64_t value = 0;
   const auto [end, error] = std::from_chars(text.begin(), text.end(), value);
-  if (text.starts_with('-') || end != text.end() || error == std::errc::invalid_argument) {
-    throw Error(
-        fmt::format("{} must be a whole number from 0 up, in plain digits, not '{}'", what, text));
-  }
-  if (error != std::errc{}) throw Error(fmt::format("{} is too large: {}", what, text));
+  if (text.starts_with('-') || end != text.end() || error == std::errc::invalid_argument)
+    fail("{} must be a whole number from 0 up, in plain digits, not '{}'", what, text);
+  if (error != std::errc{}) fail("{} is too large: {}", what, text);
   return value;
 }
 
 double parse_number(std::string_view text, std::string_view what) {
   double value = 0;
   const auto [end, error] = std::from_chars(text.begin(), text.end(), value);
-  if (error != std::errc{} || end != text.end() || !std::isfinite(value)) {
-    throw Error(fmt::format("{} must be a finite number such as 0.5, not '{}'", what, text));
-  }
+  if (error != std::errc{} || end != text.end() || !std::isfinite(value))
+    fail("{} must be a finite number such as 0.5, not '{}'", what, text);
   return value;
 }
 
 void require_one_of(std::string_view text, std::initializer_list<std::string_view> choices,
                     std::string_view what) {
-  if (std::ranges::find(choices, text) == choices.end()) {
-    throw Error(
-        fmt::format("{} must be one of {}, not '{}'", what, fmt::join(choices, ", "), text));
-  }
+  if (std::ranges::find(choices, text) == choices.end())
+    fail("{} must be one of {}, not '{}'", what, fmt::join(choices, ", "), text);
 }
 
 std::string lower_case(std::string_view text) {

@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "check/barriers.hpp"
+#include "check/check.hpp"
 #include "jit/compile.hpp"
 #include "select/selector.hpp"
 #include "support/sample.hpp"

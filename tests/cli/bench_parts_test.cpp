@@ -6,7 +6,7 @@
 
 #include "cli/describe.hpp"
 #include "measure/blas.hpp"
-#include "measure/summary.hpp"
+#include "measure/results.hpp"
 #include "support/files.hpp"
 
 namespace gemmloom::tools {

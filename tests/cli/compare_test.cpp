@@ -105,7 +105,8 @@ TEST_F(Compare, TheManualsReportLeavesNoRowOut) {
       "format_version,device,group,m,n,k,time_us,verified,peer,peer_time_us\n"
       "1,card,g,1000,1000,1000,4,true,cublas,5\n";
   write("r.csv", results);
-  EXPECT_THAT(report().out, HasSubstr("| 1000x1000x1000 bf16 | 4.0 | 500 | 1.25 |"));
+  EXPECT_EQ(report().status, 0);
+  EXPECT_THAT(read("p.svg"), HasSubstr("1000x1000x1000 bf16"));
   EXPECT_THAT(read("p.svg"), HasSubstr("Over cublas, on card"));
   for (const char* row : {"1,card,g,8,8,8,4,false,cublas,5", "1,card,g,8,8,8,4,true,cublas,"}) {
     write("r.csv", results + row);

@@ -3,7 +3,6 @@
 
 #include "cli/command_line.hpp"
 #include "cli/describe.hpp"
-#include "problem/heights.hpp"
 #include "problem/sheet.hpp"
 #include "support/environment.hpp"
 #include "verify/sheet.hpp"

@@ -3,7 +3,6 @@
 
 #include "cli/describe.hpp"
 #include "jit/compile.hpp"
-#include "jit/elf.hpp"
 #include "measure/blas.hpp"
 #include "measure/timing.hpp"
 #include "support/amd_tools.hpp"

@@ -9,7 +9,6 @@
 #include "cli/describe.hpp"
 #include "jit/compile.hpp"
 #include "plan/launch_plan.hpp"
-#include "problem/heights.hpp"
 #include "problem/sheet.hpp"
 #include "select/selector.hpp"
 #include "support/environment.hpp"

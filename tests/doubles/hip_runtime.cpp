@@ -11,12 +11,12 @@
 #include <set>
 #include <utility>
 
-#include "backend/emulator/kernel.hpp"
+#include "backend/emulator/device.hpp"
 #include "doubles/double.hpp"
-#include "jit/cache.hpp"
-#include "jit/elf.hpp"
+#include "jit/compile.hpp"
+#include "jit/compiler.hpp"
 #include "support/files.hpp"
-#include "verify/tiles.hpp"
+#include "verify/elements.hpp"
 #include "verify/workbench.hpp"
 
 namespace gemmloom::hip {

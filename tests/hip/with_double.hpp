@@ -7,7 +7,7 @@
 
 #include "backend/dry_run.hpp"
 #include "doubles/double.hpp"
-#include "jit/cache.hpp"
+#include "jit/compiler.hpp"
 #include "plan/program.hpp"
 #include "select/selector.hpp"
 #include "support/amd_tools.hpp"

@@ -1,4 +1,4 @@
-#include "jit/cache.hpp"
+#include "jit/compiler.hpp"
 
 #include <fmt/core.h>
 #include <sys/resource.h>

@@ -1,9 +1,9 @@
 #include <atomic>
 #include <set>
 
+#include "check/sass.hpp"
 #include "jit/compilers.hpp"
 #include "jit/headers.hpp"
-#include "jit/ptxas_report.hpp"
 
 namespace gemmloom::tests {
 namespace {
@@ -123,10 +123,10 @@ class Ptxas : public WithCache {
   void SetUp() override {
     if (!jit::nvrtc_available()) GTEST_SKIP() << "no NVRTC";
   }
-  static jit::PtxasReport report(const std::string& bounds, const std::string& body) {
+  static check::PtxasReport report(const std::string& bounds, const std::string& body) {
     const std::string text =
         "extern \"C\" __global__ void " + bounds + " k(float* p) {" + body + "}";
-    return jit::read_ptxas_report(jit::compile_for_gpu({"k", text}, Chip{}).log);
+    return check::read_ptxas_report(jit::compile_for_gpu({"k", text}, Chip{}).log);
   }
 };
 
@@ -136,10 +136,10 @@ TEST_F(Ptxas, ReportsSpillsAndStack) {
     float v[64];
     _Pragma("unroll") for (int i = 0; i < 64; ++i) v[i] = q[i];
     _Pragma("unroll") for (int i = 0; i < 64; ++i) q[i] = v[63 - i];)";
-  const jit::PtxasReport roomy = report("", body);
+  const check::PtxasReport roomy = report("", body);
   EXPECT_GE(roomy.registers, 64);
   EXPECT_EQ(roomy.spill_bytes + roomy.stack_bytes, 0);
-  const jit::PtxasReport tight = report("__launch_bounds__(1024, 2)", body);
+  const check::PtxasReport tight = report("__launch_bounds__(1024, 2)", body);
   EXPECT_EQ(tight.registers, 32);
   EXPECT_GE(tight.spill_bytes, 2 * 32 * 4);
   EXPECT_GE(tight.stack_bytes, 32 * 4);
@@ -170,7 +170,7 @@ TEST_F(Ptxas, CompilesForTheChip) {
   EXPECT_THAT(jit::compile_for_gpu(small_kernel(), ampere).log, HasSubstr("'sm_86'"));
 }
 
-TEST(PtxasLog, WithNoReportIsAnError) { EXPECT_THROW(jit::read_ptxas_report(""), Error); }
+TEST(PtxasLog, WithNoReportIsAnError) { EXPECT_THROW(check::read_ptxas_report(""), Error); }
 
 }  // namespace
 }  // namespace gemmloom::tests

@@ -3,10 +3,9 @@
 
 #include <gtest/gtest.h>
 
-#include "check/amd/code_object.hpp"
+#include "check/amd/code.hpp"
 #include "check/sass.hpp"
 #include "jit/compile.hpp"
-#include "jit/ptxas_report.hpp"
 
 namespace gemmloom::tests {
 
@@ -24,7 +23,7 @@ inline void expect_clean_code(const KernelSource& source, const Chip& chip) {
     EXPECT_EQ(check::amd::open_code_object(binary).resources.scratch_bytes, 0);
     return;
   }
-  const jit::PtxasReport report = jit::read_ptxas_report(binary.log);
+  const check::PtxasReport report = check::read_ptxas_report(binary.log);
   EXPECT_EQ(report.spill_bytes + report.stack_bytes, 0);
   EXPECT_FALSE(report.serialized_wgmma);
   EXPECT_FALSE(report.ignored_setmaxnreg);

@@ -10,7 +10,7 @@
 #include "kernel/clean_code.hpp"
 #include "kernel/plain_matrix.hpp"
 #include "plan/launch_plan.hpp"
-#include "select/epilogue.hpp"
+#include "select/coding.hpp"
 #include "select/selector.hpp"
 #include "support/amd_tools.hpp"
 #include "support/sample.hpp"

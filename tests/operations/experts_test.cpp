@@ -15,7 +15,7 @@
 #include "backend/emulator/device.hpp"
 #include "check/amd/audit.hpp"
 #include "check/checker.hpp"
-#include "gemmloom/kernel/core/routing.hpp"
+#include "gemmloom/kernel/core/helper_params.hpp"
 #include "kernel/clean_code.hpp"
 #include "kernel/quantized/formats.hpp"
 #include "operations/operations.hpp"

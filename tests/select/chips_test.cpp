@@ -1,7 +1,7 @@
 // GPUs that the table has no row for.
 #include <gmock/gmock.h>
 
-#include "backend/probe.hpp"
+#include "backend/gpu.hpp"
 #include "select/tuning.hpp"
 #include "support/products.hpp"
 

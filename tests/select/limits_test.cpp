@@ -25,7 +25,8 @@ class Watched final : public Device {
  public:
   std::vector<Launch> launches;
 
-  [[nodiscard]] const Chip& chip() const override { return real_.chip(); }
+  Watched() : Device(open_device().chip()) {}
+
   [[nodiscard]] bool emulated() const override { return real_.emulated(); }
   [[nodiscard]] std::string name() const override { return real_.name(); }
   std::shared_ptr<const Kernel> load(const KernelSource& source) override {

@@ -7,7 +7,6 @@
 #include <set>
 
 #include "plan/launch_plan.hpp"
-#include "select/weight.hpp"
 #include "support/products.hpp"
 
 namespace gemmloom::tests {

@@ -7,7 +7,7 @@
 #include <span>
 #include <vector>
 
-#include "backend/emulator/kernel.hpp"
+#include "backend/emulator/device.hpp"
 
 namespace gemmloom::test {
 

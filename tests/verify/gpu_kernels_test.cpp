@@ -6,7 +6,7 @@
 
 #include "cli/describe.hpp"
 #include "verify/coded_product.hpp"
-#include "verify/tiles.hpp"
+#include "verify/elements.hpp"
 
 namespace {
 

@@ -67,8 +67,8 @@ struct Afterwards : Kernel {
 Verdict tampered(const Operation& operation, const std::function<void(const Matrix&)>& tamper) {
   const Stage stage(open_device({}, true), operation);
   Program call = stage.bind(0, "", {});
-  Afterwards afterwards;
-  afterwards.body = [&] { tamper(matrix_of(stage.result().view(Role::d))); };
+  const auto afterwards = std::make_shared<Afterwards>();
+  afterwards->body = [&] { tamper(matrix_of(stage.result().view(Role::d))); };
   call.add(afterwards, 1, [](const Program::Places& /*places*/) { return 0; });
   return stage.verify(call, Reference::cpu);
 }

@@ -2,7 +2,6 @@
 
 #include "backend/emulator/device.hpp"
 #include "operations/operations.hpp"
-#include "plan/launch_plan.hpp"
 
 namespace gemmloom::check {
 namespace {
@@ -50,35 +49,37 @@ void observe(const Subject& subject, const Trial& trial, emulator::Observer& obs
   const LaunchPlan plan(*device, trial.problem, trial.config, subject.tree);
 
   std::vector<Memory> owned;
-  const auto zeros = [&](std::int64_t bytes) {
+  const auto zeros = [&](int64_t bytes) {
     owned.push_back(device->allocate(bytes));
     device->fill(owned.back().get(), 0, bytes);
     return owned.back().get();
   };
-  Spans spans = spans_of(trial.problem);
-  if (trial.problem.b_preshuffled) {
-    spans.b = static_cast<std::int64_t>(preshuffled_bytes(subject.chip, trial.problem));
-  }
-  const double beta = trial.problem.reads_c ? 1 : 0;
-  Operands operands{zeros(spans.a), zeros(spans.b), zeros(spans.c), zeros(spans.d), 1, beta};
-  if (trial.problem.has_bias) operands.bias = zeros(spans.bias);
-  if (trial.problem.has_residual) operands.residual = zeros(spans.residual);
+  const Problem& p = trial.problem;
+  const auto b_bytes = p.b_preshuffled ? preshuffled_bytes(subject.chip, p) : p.matrix_b().span();
+  Operands operands{zeros(p.memory_of_a().span()),
+                    zeros(b_bytes),
+                    zeros(p.matrix_c().span()),
+                    zeros(p.matrix_d().span()),
+                    1,
+                    p.reads_c ? 1 : 0};
+  if (p.has_bias) operands.bias = zeros(p.matrix_bias().span());
+  if (p.has_residual) operands.residual = zeros(p.matrix_residual().span());
   const auto scales = [&](const ScaleGrid& grid) {
     Operands::ScalePointers pointers;
     if (grid.present()) pointers.values = zeros(grid.matrix(1).span());
     if (grid.has_zero_points) pointers.zero_points = zeros(grid.zero_point_matrix(1).span());
-    if (grid.outer_rows > 0) pointers.outer = zeros(grid.outer_matrix(trial.problem.batch).span());
+    if (grid.outer_rows > 0) pointers.outer = zeros(grid.outer_matrix(p.batch).span());
     if (grid.has_group_index) {
-      pointers.group_index = zeros(trial.problem.k * element_bytes(DType::int32));
+      pointers.group_index = zeros(p.k * element_bytes(DType::int32));
     }
     return pointers;
   };
-  operands.a_scales = scales(trial.problem.a_scales);
-  operands.b_scales = scales(trial.problem.b_scales);
-  const ScaleGrid& d_scales = trial.problem.d_scales;
+  operands.a_scales = scales(p.a_scales);
+  operands.b_scales = scales(p.b_scales);
+  const ScaleGrid& d_scales = p.d_scales;
   if (d_scales.present()) operands.d_scales = zeros(d_scales.matrix(1).span());
-  for (std::size_t i = 0; i < trial.problem.tensors.size(); ++i) {
-    operands.tensors.at(i) = zeros(trial.problem.matrix_of(trial.problem.tensors[i]).span());
+  for (std::size_t i = 0; i < p.tensors.size(); ++i) {
+    operands.tensors.at(i) = zeros(p.matrix_of(p.tensors[i]).span());
   }
   if (!trial.group_sizes.empty()) operands.group_sizes = trial.group_sizes.data();
   if (!trial.a_rows.empty()) operands.a_rows = trial.a_rows.data();
@@ -130,6 +131,54 @@ BankReport count_bank_conflicts(const Subject& subject) {
   observe(subject, whole_tile(subject.problem, subject.config, most_k_tiles(subject.config.spec)),
           counter);
   return counter.report();
+}
+
+using emulator::Operation;
+
+BarrierReport review_barriers(const Subject& subject, const Report& report) {
+  BarrierReport review;
+  std::map<Statement, double> rates = barriers_per_k_tile(subject);
+  for (const Statement& statement : report.syncs) {
+    const double rate = rates[statement];
+    const Operation operation = statement.operation;
+    if (operation == Operation::pacing_barrier) review.pacing.push_back({statement, rate});
+    if (operation == Operation::barrier || operation == Operation::cluster_sync) {
+      review.safety.push_back({statement, rate});
+    }
+  }
+
+  // `together` can all go at once, and holds the first of each set. Each of the `rivals` can go,
+  // but not with all of those.
+  std::vector<Statement> together;
+  std::vector<Statement> rivals;
+  for (const auto& [statement, rate] : review.safety) {
+    if (!is_clean_without(subject, {&statement, 1})) continue;
+    together.push_back(statement);
+    if (together.size() == 1 || is_clean_without(subject, together)) {
+      review.needless.push_back({statement});
+    } else {
+      together.pop_back();
+      rivals.push_back(statement);
+    }
+  }
+  for (const Statement& rival : rivals) {
+    bool placed = false;
+    for (std::size_t i = 0; i < together.size(); ++i) {
+      std::vector<Statement> instead = together;
+      instead[i] = rival;
+      if (instead.size() > 1 && !is_clean_without(subject, instead)) continue;
+      review.needless[i].push_back(rival);
+      placed = true;
+    }
+    if (!placed) review.needless.push_back({rival});
+  }
+  return review;
+}
+
+double per_k_tile(const std::vector<BarrierReport::Barrier>& barriers) {
+  double total = 0;
+  for (const auto& barrier : barriers) total += barrier.per_k_tile;
+  return total;
 }
 
 }  // namespace gemmloom::check

@@ -1,11 +1,8 @@
 // A vector clock: how much of each agent's past is known to have happened.
 #pragma once
 
-#include <algorithm>
-#include <memory>
-#include <vector>
-
 #include "gemmloom/kernel/core/numbers.hpp"
+#include "support/basics.hpp"
 
 namespace gemmloom::check {
 

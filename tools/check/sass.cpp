@@ -1,14 +1,11 @@
 #include "check/sass.hpp"
 
-#include <fmt/core.h>
-
-#include <algorithm>
-#include <set>
-
-#include "check/sass_code.hpp"
-#include "gemmloom/gemmloom.hpp"
 #include "support/files.hpp"
 #include "support/process.hpp"
+
+#include <charconv>
+#include <iterator>
+#include <sstream>
 
 namespace gemmloom::check {
 namespace {
@@ -33,10 +30,6 @@ const std::vector<Kind>& kinds() {
   return all;
 }
 
-struct Code {
-  std::vector<std::string> opcodes;  // without modifiers
-  FlowGraph flow;
-};
 using Subset = std::vector<bool>;
 
 int count(const SassCode& code, const Subset& among, const Kind& kind) {
@@ -57,6 +50,21 @@ Subset hot_loop(const SassCode& code) {
   return hottest_loop(code.flow, work).value_or(Loop{}).body;
 }
 
+constexpr auto nowhere = std::string_view::npos;
+
+/// The largest number that stands right before `unit`.
+int largest(std::string_view log, std::string_view unit) {
+  int most = -1;
+  for (auto end = log.find(unit); end != nowhere; end = log.find(unit, end + 1)) {
+    const auto begin = log.substr(0, end).find_last_not_of("0123456789") + 1;
+    int value = -1;
+    std::from_chars(&log[begin], &log[end], value);
+    most = std::max(most, value);
+  }
+  if (most < 0) fail("ptxas did not report the{}:\n{}", unit, log);
+  return most;
+}
+
 }  // namespace
 
 std::optional<std::string> disassemble(const Binary& cubin) {
@@ -65,7 +73,7 @@ std::optional<std::string> disassemble(const Binary& cubin) {
   TemporaryFolder folder;
   ProgramResult result =
       run_program(*nvdisasm, {"--print-code", folder.add("kernel.cubin", cubin.image)});
-  if (result.status != 0) throw Error(fmt::format("nvdisasm failed: {}", result.output));
+  if (result.status != 0) fail("nvdisasm failed: {}", result.output);
   return std::move(result.output);
 }
 
@@ -76,6 +84,61 @@ std::vector<InstructionCount> count_hot_loop(std::string_view sass) {
       {"instructions", static_cast<int>(std::count(loop.begin(), loop.end(), true))}};
   for (const Kind& kind : kinds()) counts.push_back({kind.name, count(code, loop, kind)});
   return counts;
+}
+
+PtxasReport read_ptxas_report(std::string_view log) {
+  return {
+      .registers = largest(log, " registers"),
+      .spill_bytes = largest(log, " bytes spill stores") + largest(log, " bytes spill loads"),
+      .stack_bytes = largest(log, " bytes stack frame"),
+      .serialized_wgmma = log.find("wgmma.mma_async instructions are serialized") != nowhere,
+      .ignored_setmaxnreg = log.find("'setmaxnreg' ignored") != nowhere,
+  };
+}
+
+/// A line is "LABEL:" or "/*address*/ [@predicate] OPCODE.modifiers operands ;". Operands name
+/// labels as `(LABEL), and an indirect branch lists them after BRANCH_TARGETS.
+SassCode parse_sass(std::string_view sass) {
+  SassCode code;
+  std::map<std::string, int> labels;
+  std::vector<std::pair<int, std::string>> jumps;
+  std::istringstream lines{std::string(sass)};
+  for (std::string line; std::getline(lines, line);) {
+    const int here = static_cast<int>(code.flow.size());
+    const bool several_operands = line.find(',') != std::string::npos;
+    std::ranges::replace_if(
+        line, [](char c) { return std::strchr("(),\";", c) != nullptr; }, ' ');
+    std::istringstream words(line);
+    std::string word;
+    words >> word;
+    if (word.ends_with(':')) labels[word.substr(0, word.size() - 1)] = here;
+    const std::string address = word;
+    if (!word.starts_with("/*") || !(words >> word) || word.starts_with('.')) continue;
+    const bool predicated = word.starts_with('@');
+    if (predicated) words >> word;
+    const std::size_t dot = std::min(word.find('.'), word.size());
+    const SassInstruction& instruction = code.instructions.emplace_back(
+        SassInstruction{address,
+                        word.substr(0, dot),
+                        word.substr(dot) + '.',
+                        {std::istream_iterator<std::string>(words), {}},
+                        predicated});
+    const std::string& opcode = instruction.opcode;
+    FlowNode& node = code.flow.emplace_back();
+    const bool branches = opcode == "BRA" || opcode == "BRX";
+    // A branch may also take its condition as an operand.
+    const bool conditional = predicated || (opcode == "BRA" && several_operands);
+    if (conditional || !(branches || opcode == "EXIT" || opcode == "RET")) {
+      node.successors.push_back(here + 1);
+    }
+    if (!branches) continue;
+    for (const std::string& operand : instruction.operands) jumps.emplace_back(here, operand);
+  }
+  for (const auto& [from, target] : jumps) {
+    if (labels.contains(target)) code.flow[from].successors.push_back(labels[target]);
+  }
+  link(code.flow);
+  return code;
 }
 
 }  // namespace gemmloom::check

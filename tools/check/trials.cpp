@@ -1,6 +1,4 @@
-#include "check/trials.hpp"
-
-#include <algorithm>
+#include "check/check.hpp"
 
 #include "select/coding.hpp"
 
@@ -8,7 +6,6 @@ namespace gemmloom::check {
 namespace {
 
 using detail::Reduction;
-using std::int64_t;
 
 /// Enough for stream-K to cut tiles both evenly and unevenly.
 constexpr int most_streamed_k_tiles = 6;

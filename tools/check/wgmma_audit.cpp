@@ -1,16 +1,5 @@
 #include "check/sass.hpp"
 
-#include <fmt/format.h>
-
-#include <algorithm>
-#include <array>
-#include <cstdint>
-#include <optional>
-#include <set>
-#include <utility>
-
-#include "check/sass_code.hpp"
-
 namespace gemmloom::check {
 namespace {
 

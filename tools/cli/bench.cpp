@@ -1,14 +1,9 @@
 // gemmloom bench: verifies every product of a sheet, and times it against peers.
-#include <fmt/format.h>
-
-#include <algorithm>
 #include <nlohmann/json.hpp>
 
 #include "cli/command.hpp"
 #include "jit/headers.hpp"
 #include "measure/blas.hpp"
-#include "measure/summary.hpp"
-#include "problem/sheet.hpp"
 #include "support/files.hpp"
 #include "support/text.hpp"
 
@@ -37,17 +32,13 @@ std::vector<Contender> for_row(std::vector<Contender> contenders, const SheetRow
 class Bench final : public Command {
  public:
   std::vector<Flag> flags() override {
-    std::vector<Flag> all = sheet_.flags();
-    all.insert(
-        all.end(),
+    return method_.after(sheet_.before(
         {{"--against",
           "A peer: cublas or rocblas (default), cublas-best or a configuration; may be repeated",
           &against_},
          {"--against-kernel-dir", "A peer: the same configuration, built from this kernel folder",
           &against_kernel_dir_},
-         {"-o,--output", "Write the results to this CSV file", &output_}});
-    for (const Flag& flag : method_.flags()) all.push_back(flag);
-    return all;
+         {"-o,--output", "Write the results to this CSV file", &output_}}));
   }
 
   Exit run(const SharedFlags& shared) override {
@@ -63,11 +54,9 @@ class Bench final : public Command {
         contests.emplace_back(device, row, for_row(contenders, row, shared), shared.emulator_limit);
       });
     }
-    if (exists(output) && !is_empty(output) && !holds_results(read_file(output, max_sheet_bytes))) {
-      throw Error(fmt::format(
-          "cannot write the results to {}: it is not a results file; choose another name",
-          output_));
-    }
+    if (exists(output) && !is_empty(output) && !holds_results(read_file(output, max_sheet_bytes)))
+      fail("cannot write the results to {}: it is not a results file; choose another name",
+           output_);
     if (const std::string why = shared.why_no_gpu(); !why.empty()) {
       fmt::print(stderr, "no GPU: {}\n", why);
     }
@@ -97,22 +86,19 @@ class Bench final : public Command {
     const bool by_default = against_.empty() && against_kernel_dir_.empty() && !device.emulated();
     const Blas& blas = blas_for(device.chip());
     for (const std::string& peer : by_default ? std::vector<std::string>{blas.label} : against_) {
-      if (std::ranges::find(all, peer, &Contender::label) != all.end()) {
-        throw Error(fmt::format("--against: '{}' is taking part already", peer));
-      }
+      if (std::ranges::find(all, peer, &Contender::label) != all.end())
+        fail("--against: '{}' is taking part already", peer);
       if (peer.find('=') != std::string::npos) {
         all.push_back({.label = peer, .request = peer, .tree = {shared.kernel_dir}});
       } else if (peer != "cublas" && peer != "cublas-best" && peer != "rocblas") {
-        throw Error(
-            fmt::format("--against takes cublas, cublas-best, rocblas or a configuration such as "
-                        "pipeline=memory, not '{}'",
-                        peer));
+        fail(
+            "--against takes cublas, cublas-best, rocblas or a configuration such as "
+            "pipeline=memory, not '{}'",
+            peer);
       } else if (!device.emulated() && !peer.starts_with(blas.label)) {
-        throw Error(fmt::format("--against: {} does not run on {}; use {}", peer, device.name(),
-                                blas.label));
+        fail("--against: {} does not run on {}; use {}", peer, device.name(), blas.label);
       } else if (!by_default && !device.emulated() && !blas.available()) {
-        throw Error(fmt::format("--against: {} cannot be loaded; add its folder to LD_LIBRARY_PATH",
-                                blas.library));
+        fail("--against: {} cannot be loaded; add its folder to LD_LIBRARY_PATH", blas.library);
       } else {
         all.push_back({.label = peer, .blas_choices = peer == "cublas-best" ? 8 : 1});
       }

@@ -1,9 +1,7 @@
 // gemmloom check: races, deadlocks, needless barriers and bank conflicts in one kernel.
-#include <fmt/core.h>
-
 #include <nlohmann/json.hpp>
 
-#include "check/barriers.hpp"
+#include "check/check.hpp"
 #include "cli/command.hpp"
 #include "select/selector.hpp"
 
@@ -15,7 +13,7 @@ using check::BarrierReport;
 using check::Statement;
 
 /// Sizes only choose the configuration, so by default they are ones that a GPU would be given.
-constexpr std::int64_t choosing_extent = 4096;
+constexpr int64_t choosing_extent = 4096;
 
 Json json_of(const Statement& statement) {
   return {{"file", statement.file},

@@ -1,29 +1,19 @@
 #include "cli/command.hpp"
 
-#include <fmt/core.h>
-
 #include <nlohmann/json.hpp>
 
-#include <fmt/format.h>
 #include <unistd.h>
-#include <set>
-#include "gemmloom/gemmloom.hpp"
 #include "jit/headers.hpp"
-#include "problem/field_values.hpp"
 #include "support/text.hpp"
 #include "verify/operation.hpp"
 
 namespace gemmloom::tools {
 
-Workload SharedFlags::workload(std::int64_t otherwise) const {
-  if (const auto operation = parse_operation(fields)) {
-    const Limits limits = operation->parts.back().limits;
-    const Program rehearsal = rehearse(*operation, device().chip(), request(), limits);
-    if (rehearsal.products().empty()) {
-      throw Error(
-          fmt::format("this {} has no GEMM with a launch of its own", operation->fields.at("op")));
-    }
-    return {.problem = rehearsal.products().front().problem(), .limits = limits};
+Workload SharedFlags::workload(int64_t otherwise) const {
+  if (SheetRow row{{.fields = fields}}; row.read_operation()) {
+    const std::vector<Workload> gemms = row.gemms(device().chip(), request());
+    if (gemms.empty()) fail("this {} has no GEMM with a launch of its own", row.fields.at("op"));
+    return gemms.front();
   }
   Fields complete = fields;
   for (const char* extent : {"m", "n", "k"}) complete.emplace(extent, std::to_string(otherwise));
@@ -57,13 +47,14 @@ void print_json(const Json& document) {
   fmt::print("{}\n", document.dump(2, ' ', false, Json::error_handler_t::replace));
 }
 
-std::vector<Flag> MethodFlags::flags() {
-  return {
-      {"--verify", "Where the reference is computed: cpu, gpu (default if in use) or none",
-       &verify_},
-      {"--rounds", "How many turns each side is timed for (default 4)", &rounds_},
-      {"--turn-ms", "The length of a turn (default: 250 for large products, else 8)", &turn_ms_},
-  };
+std::vector<Flag> MethodFlags::after(std::vector<Flag> others) {
+  others.insert(
+      others.end(),
+      {{"--verify", "Where the reference is computed: cpu, gpu (default if in use) or none",
+        &verify_},
+       {"--rounds", "How many turns each side is timed for (default 4)", &rounds_},
+       {"--turn-ms", "The length of a turn (default: 250 for large products, else 8)", &turn_ms_}});
+  return others;
 }
 
 Method MethodFlags::method(const SharedFlags& shared) const {
@@ -73,10 +64,9 @@ Method MethodFlags::method(const SharedFlags& shared) const {
                 (shared.emulate ? "this run is emulated" : shared.why_no_gpu()) +
                 "; use --verify cpu");
   }
-  if (rounds_ && (*rounds_ < 1 || *rounds_ > 1000)) throw Error("--rounds must be from 1 to 1000");
-  if (turn_ms_ && (*turn_ms_ < 0.1 || *turn_ms_ > 10000)) {
-    throw Error("--turn-ms must be from 0.1 to 10000");
-  }
+  if (rounds_ && (*rounds_ < 1 || *rounds_ > 1000)) fail("--rounds must be from 1 to 1000");
+  if (turn_ms_ && (*turn_ms_ < 0.1 || *turn_ms_ > 10000))
+    fail("--turn-ms must be from 0.1 to 10000");
   Method method{.rounds = std::optional<int>(rounds_), .turn_ms = turn_ms_};
   if (verify_ == "cpu") method.reference = Reference::cpu;
   if (verify_ == "none") method.reference.reset();
@@ -112,10 +102,8 @@ void keep_groups(std::vector<SheetRow>& rows, const std::vector<std::string>& li
     const std::string whole = lower_case(list);
     for (const std::string& group :
          present.contains(whole) ? std::vector{whole} : split_list(whole)) {
-      if (!present.contains(group)) {
-        throw Error(fmt::format("--group: the sheet has no group '{}', only '{}'", group,
-                                fmt::join(present, "', '")));
-      }
+      if (!present.contains(group))
+        fail("--group: the sheet has no group '{}', only '{}'", group, fmt::join(present, "', '"));
       wanted.insert(group);
     }
   }
@@ -124,10 +112,11 @@ void keep_groups(std::vector<SheetRow>& rows, const std::vector<std::string>& li
 
 }  // namespace
 
-std::vector<Flag> SheetFlags::flags(bool required) {
-  return {{"sheet", "A CSV file with a product in each row; flags fill in what it leaves out",
-           &file_, !required},
-          {"--group", "Only the rows of these groups", &groups_}};
+std::vector<Flag> SheetFlags::before(std::vector<Flag> others, bool required) {
+  const char* help = "A CSV file with a product in each row; flags fill in what it leaves out";
+  others.insert(others.begin(), {{"sheet", help, &file_, !required},
+                                 {"--group", "Only the rows of these groups", &groups_}});
+  return others;
 }
 
 std::vector<SheetRow> SheetFlags::rows(const SharedFlags& shared) const {
@@ -148,19 +137,19 @@ fs::path output_file(const std::string& name, std::string_view what,
                      const std::vector<std::string>& inputs) {
   if (name.empty()) return {};
   fs::path path = fs::weakly_canonical(fs::absolute(name));
-  const auto refuse = [&](std::string_view cause) {
-    throw Error(fmt::format("cannot write {} to {}: {}", what, name, cause));
+  const auto cannot = [&](std::string_view cause) {
+    fail("cannot write {} to {}: {}", what, name, cause);
   };
   if (fs::exists(path)) {
-    if (!fs::is_regular_file(path)) refuse("it is not a regular file");
+    if (!fs::is_regular_file(path)) cannot("it is not a regular file");
     for (const std::string& input : inputs) {
       if (fs::exists(input) && fs::equivalent(path, input))
-        refuse("it is the sheet, or another input; choose another name");
+        cannot("it is the sheet, or another input; choose another name");
     }
-    if (access(path.c_str(), W_OK) != 0) refuse("it is read-only");
+    if (access(path.c_str(), W_OK) != 0) cannot("it is read-only");
   }
   if (!fs::is_directory(path.parent_path()) || access(path.parent_path().c_str(), W_OK) != 0) {
-    refuse("its folder is missing or read-only");
+    cannot("its folder is missing or read-only");
   }
   return path;
 }

@@ -1,23 +1,11 @@
 // What a command is, and the flags that all commands share.
 #pragma once
 
-#include <cstdint>
-#include <memory>
 #include <nlohmann/json_fwd.hpp>
-#include <optional>
-#include <string>
 #include <variant>
-#include <vector>
 
 #include <filesystem>
-#include <string_view>
-#include "backend/device.hpp"
-#include "jit/source.hpp"
-#include "measure/contest.hpp"
 #include "measure/results.hpp"
-#include "problem/fields.hpp"
-#include "verify/sheet.hpp"
-#include "workload/workload.hpp"
 
 namespace gemmloom::tools {
 
@@ -29,8 +17,8 @@ struct Flag {
   std::string names;
   std::string help;
   /// A bool takes no value; a vector takes one each time that the flag is given.
-  std::variant<bool*, std::string*, std::vector<std::string>*, std::int64_t*,
-               std::optional<std::int64_t>*, std::optional<double>*>
+  std::variant<bool*, std::string*, std::vector<std::string>*, int64_t*, std::optional<int64_t>*,
+               std::optional<double>*>
       value;
   /// Of a positional argument.
   bool optional = false;
@@ -42,13 +30,13 @@ struct SharedFlags {
   std::string config;
   std::string chip;
   bool emulate = false;
-  std::int64_t emulator_limit = Options{}.emulator_limit;
+  int64_t emulator_limit = Options{}.emulator_limit;
   std::string kernel_dir;
   std::string source;
   bool json = false;
 
   /// The product, or an operation's first GEMM. Any of M, N and K that no flag gave is `otherwise`.
-  [[nodiscard]] Workload workload(std::int64_t otherwise) const;
+  [[nodiscard]] Workload workload(int64_t otherwise) const;
   [[nodiscard]] Device& device() const;
   /// What is missing, if device() is an emulator that was not asked for; otherwise empty.
   [[nodiscard]] std::string why_no_gpu() const;
@@ -71,7 +59,7 @@ class Command {
 };
 
 /// The size of the product that `run` computes when no flag gives one.
-inline std::int64_t default_extent(const Device& device) { return device.emulated() ? 512 : 4096; }
+inline int64_t default_extent(const Device& device) { return device.emulated() ? 512 : 4096; }
 
 /// With --json, a command calls this once and prints nothing else on stdout.
 void print_json(const Json& document);
@@ -89,19 +77,19 @@ std::unique_ptr<Command> make_compare();
 
 class MethodFlags {
  public:
-  std::vector<Flag> flags();
+  std::vector<Flag> after(std::vector<Flag> others);
   /// Throws an Error if a flag's value is bad, or cannot work on the shared flags' device.
   [[nodiscard]] Method method(const SharedFlags& shared) const;
 
  private:
   std::string verify_;
-  std::optional<std::int64_t> rounds_;
+  std::optional<int64_t> rounds_;
   std::optional<double> turn_ms_;
 };
 
 class SheetFlags {
  public:
-  std::vector<Flag> flags(bool required = true);
+  std::vector<Flag> before(std::vector<Flag> others, bool required = true);
 
   [[nodiscard]] const std::string& file() const { return file_; }
   /// The wanted groups' rows, for each type that --dtype lists. A row with a type of its own comes

@@ -1,10 +1,5 @@
 // gemmloom compare: what changed between two results files, as Markdown for a pull request.
-#include <fmt/format.h>
-
-#include <algorithm>
-#include <cmath>
 #include <nlohmann/json.hpp>
-#include <set>
 
 #include "cli/plot.hpp"
 #include "measure/comparison.hpp"
@@ -138,12 +133,11 @@ class Compare final : public Command {
     const std::vector<Measurement> before = read_results(old_);
     const std::vector<Measurement> after = read_results(new_);
     const Comparison comparison(before, after);
-    if (comparison.movements.empty() && comparison.wrong.empty()) {
-      throw Error(fmt::format("no product has a time in both {} and {}{}", old_, new_,
-                              comparison.only_old.empty() || comparison.only_new.empty()
-                                  ? "; runs on the emulator have no times"
-                                  : ""));
-    }
+    if (comparison.movements.empty() && comparison.wrong.empty())
+      fail("no product has a time in both {} and {}{}", old_, new_,
+           comparison.only_old.empty() || comparison.only_new.empty()
+               ? "; runs on the emulator have no times"
+               : "");
     const std::string title = fmt::format("{} against {}", new_, old_);
     if (!plot.empty()) replace_file(plot, plot_of(comparison, title).svg());
 
@@ -171,7 +165,7 @@ class Compare final : public Command {
 
  private:
   std::string old_, new_;
-  std::int64_t top_ = 10;
+  int64_t top_ = 10;
   std::string plot_;
 };
 

@@ -1,12 +1,7 @@
-// gemmloom explain: why a product gets its configuration, or what a sheet's products get.
-#include <fmt/format.h>
-
-#include <limits>
-#include <map>
+// gemmloom explain and configs: why a product gets its configuration, and which it could have.
 #include <nlohmann/json.hpp>
 
 #include "backend/dry_run.hpp"
-#include "cli/command.hpp"
 #include "cli/explanation.hpp"
 #include "cli/plot.hpp"
 #include "measure/table.hpp"
@@ -47,7 +42,7 @@ std::vector<Gemm> gemms_of(const std::vector<SheetRow>& rows, const SharedFlags&
       }
     });
   }
-  if (gemms.empty()) throw Error("there is no GEMM with a launch of its own to explain");
+  if (gemms.empty()) fail("there is no GEMM with a launch of its own to explain");
   return gemms;
 }
 
@@ -113,15 +108,8 @@ void print_changes(const std::vector<Gemm>& gemms, const Chip& chip, const Tunin
 
 /// Every launch of a product or an operation, in turn.
 Json launches_of(const SheetRow& row, const SharedFlags& shared) {
-  const Chip& chip = shared.device().chip();
-  const Workload& workload = row.workload;
-  Program program(dry_run(chip));
-  if (row.operation) {
-    program = rehearse(*row.operation, chip, shared.request(), workload.limits);
-  } else {
-    const Config config = choose_config(workload.problem, chip, shared.request(), workload.limits);
-    program.add({program.device(), workload.problem, config}, {});
-  }
+  const Program program =
+      row.rehearse(shared.device().chip(), shared.request(), row.workload.limits);
   Json launches = Json::array();
   program.bind(nullptr, [&](const Kernel& kernel, const Launch& launch) {
     launches.push_back({{"kernel", source_of(kernel).name}, {"workgroups", launch.workgroups}});
@@ -132,13 +120,12 @@ Json launches_of(const SheetRow& row, const SharedFlags& shared) {
 class Explain final : public Command {
  public:
   std::vector<Flag> flags() override {
-    std::vector<Flag> all = sheet_.flags(false);
-    all.insert(all.end(), {{"--top", "How many candidates to show (default 10)", &top_},
-                           {"--all", "Show every candidate, and every rejected one", &all_},
-                           {"--against",
-                            "List the choices that this other tuning file would change", &against_},
-                           {"--plot", "Write a roofline plot to this SVG file", &plot_}});
-    return all;
+    return sheet_.before(
+        {{"--top", "How many candidates to show (default 10)", &top_},
+         {"--all", "Show every candidate, and every rejected one", &all_},
+         {"--against", "List the choices that this other tuning file would change", &against_},
+         {"--plot", "Write a roofline plot to this SVG file", &plot_}},
+        /*required=*/false);
   }
 
   Exit run(const SharedFlags& shared) override {
@@ -182,14 +169,35 @@ class Explain final : public Command {
   }
 
   SheetFlags sheet_;
-  std::int64_t top_ = 10;
+  int64_t top_ = 10;
   bool all_ = false;
   std::string against_;
   std::string plot_;
 };
 
+class Configs final : public Command {
+ public:
+  Exit run(const SharedFlags& shared) override {
+    const Device& device = shared.device();
+    const Workload workload = shared.workload(default_extent(device));
+    std::vector<std::string> configs;
+    for (const Candidate& candidate :
+         rank_configs(workload.problem, device.chip(), shared.request(), workload.limits)) {
+      configs.push_back(to_string(candidate.config));
+    }
+    if (shared.json) {
+      print_json({{"chip", device.chip().name}, {"configs", configs}});
+    } else {
+      for (const std::string& config : configs) fmt::print("{}\n", config);
+    }
+    return Exit::good;
+  }
+};
+
 }  // namespace
 
 std::unique_ptr<Command> make_explain() { return std::make_unique<Explain>(); }
+
+std::unique_ptr<Command> make_configs() { return std::make_unique<Configs>(); }
 
 }  // namespace gemmloom::tools

@@ -1,26 +1,18 @@
 // gemmloom inspect: what the GPU's compiler makes of a kernel, for one tree or two.
-#include <fmt/core.h>
-
 #include <chrono>
-#include <cmath>
 #include <nlohmann/json.hpp>
 
 #include "check/amd/audit.hpp"
-#include "check/sass.hpp"
 #include "cli/command.hpp"
-#include "jit/elf.hpp"
 #include "jit/headers.hpp"
-#include "jit/ptxas_report.hpp"
-#include "plan/launch_plan.hpp"
 #include "select/selector.hpp"
-#include "support/text.hpp"
 
 namespace gemmloom::tools {
 namespace {
 
 /// The size that `run` takes on a GPU, whether or not there is one here.
-constexpr std::int64_t gpu_extent = 4096;
-constexpr std::int64_t max_runs = 100;
+constexpr int64_t gpu_extent = 4096;
+constexpr int64_t max_runs = 100;
 
 struct Subject {
   KernelSource source;
@@ -37,11 +29,11 @@ struct Inspection {
 };
 
 /// The trees take turns, after one untimed compile each that also warms up the compiler.
-void compile_all(std::vector<Subject>& subjects, const Chip& chip, std::int64_t runs) {
+void compile_all(std::vector<Subject>& subjects, const Chip& chip, int64_t runs) {
   for (Subject& subject : subjects) {
     subject.binary = jit::compile_for_gpu(subject.source, chip, jit::Caching::bypass);
   }
-  for (std::int64_t run = 0; run < runs; ++run) {
+  for (int64_t run = 0; run < runs; ++run) {
     for (Subject& subject : subjects) {
       const auto start = std::chrono::steady_clock::now();
       jit::compile_for_gpu(subject.source, chip, jit::Caching::bypass);
@@ -59,7 +51,7 @@ Json figure_of(double value) {
 }
 
 Inspection inspect_nvidia(const Subject& subject) {
-  const jit::PtxasReport report = jit::read_ptxas_report(subject.binary.log);
+  const check::PtxasReport report = check::read_ptxas_report(subject.binary.log);
   const detail::Footprint footprint = jit::footprint_of(subject.binary);
   Json figures{
       {"threads", footprint.threads},
@@ -163,9 +155,7 @@ class Inspect final : public Command {
   }
 
   Exit run(const SharedFlags& shared) override {
-    if (runs_ < 1 || runs_ > max_runs) {
-      throw Error(fmt::format("--runs must be from 1 to {}, not {}", max_runs, runs_));
-    }
+    if (runs_ < 1 || runs_ > max_runs) fail("--runs must be from 1 to {}, not {}", max_runs, runs_);
     const Chip& chip = shared.device().chip();
     const Workload workload = shared.workload(gpu_extent);
     const Problem& problem = workload.problem;
@@ -219,7 +209,7 @@ class Inspect final : public Command {
  private:
   bool assembly_ = false;
   std::string against_;
-  std::int64_t runs_ = 3;
+  int64_t runs_ = 3;
 };
 
 }  // namespace

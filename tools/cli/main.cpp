@@ -1,8 +1,5 @@
 // Parses the command line, runs one command, and turns failures into messages.
-#include <fmt/core.h>
-
 #include <CLI/CLI.hpp>
-#include <algorithm>
 #include <nlohmann/json.hpp>
 
 #include "cli/command.hpp"
@@ -116,15 +113,15 @@ Exit parse_and_run(int argc, char** argv) {
     app.exit(help);
     return Exit::good;
   } catch (const CLI::ParseError& error) {
-    throw Error(fmt::format("{}; see --help", error.what()));
+    fail("{}; see --help", error.what());
   }
   for (const Entry& entry : commands) {
     if (app.got_subcommand(entry.name)) return entry.command->run(shared);
   }
-  throw Error("name a command, such as 'gemmloom run'; see --help");
+  fail("name a command, such as 'gemmloom run'; see --help");
 }
 
-Exit refuse(std::string_view message, bool json) {
+Exit report(std::string_view message, bool json) {
   fmt::print(stderr, "gemmloom: {}\n", message);
   if (json) print_json({{"error", message}});
   return Exit::bad_input;
@@ -136,9 +133,9 @@ Exit run_command_line(int argc, char** argv) {
   try {
     return parse_and_run(argc, argv);
   } catch (const std::bad_alloc&) {
-    return refuse("too little host memory for this product", json);
+    return report("too little host memory for this product", json);
   } catch (const std::exception& error) {
-    return refuse(error.what(), json);
+    return report(error.what(), json);
   }
 }
 

@@ -1,10 +1,5 @@
 #include "cli/plot.hpp"
 
-#include <fmt/core.h>
-
-#include <algorithm>
-#include <array>
-#include <cmath>
 #include <nlohmann/json.hpp>
 
 #include "cli/command.hpp"
@@ -139,9 +134,8 @@ std::string Plot::svg() const {
 }
 
 std::filesystem::path plot_file(const std::string& name, const std::vector<std::string>& inputs) {
-  if (!name.empty() && !lower_case(name).ends_with(".svg")) {
-    throw Error(fmt::format("--plot writes SVG: give a name that ends in .svg, not '{}'", name));
-  }
+  if (!name.empty() && !lower_case(name).ends_with(".svg"))
+    fail("--plot writes SVG: give a name that ends in .svg, not '{}'", name);
   return output_file(name, "the plot", inputs);
 }
 

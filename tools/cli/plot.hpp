@@ -2,8 +2,8 @@
 #pragma once
 
 #include <filesystem>
-#include <string>
-#include <vector>
+
+#include "support/basics.hpp"
 
 namespace gemmloom::tools {
 

@@ -1,6 +1,4 @@
 // gemmloom precompile: puts every kernel that a sheet's products need in the disk cache.
-#include <fmt/core.h>
-
 #include <chrono>
 
 #include "cli/command.hpp"

@@ -1,11 +1,8 @@
 // gemmloom run: one product, verified, and on a GPU timed beside the vendor's library.
-#include <fmt/core.h>
-
 #include <nlohmann/json.hpp>
 
 #include "cli/command.hpp"
 #include "measure/blas.hpp"
-#include "measure/results.hpp"
 #include "verify/operation.hpp"
 #include "verify/workbench.hpp"
 
@@ -63,7 +60,7 @@ void print_result(const Result& result, const Device& device, const std::string&
 
 class Run final : public Command {
  public:
-  std::vector<Flag> flags() override { return method_.flags(); }
+  std::vector<Flag> flags() override { return method_.after({}); }
 
   Exit run(const SharedFlags& shared) override {
     Device& device = shared.device();

@@ -1,13 +1,7 @@
 // gemmloom tune: verifies and times each product's top candidates, and stores the fastest.
-#include <fmt/format.h>
-
-#include <algorithm>
-#include <cstdlib>
 #include <nlohmann/json.hpp>
-#include <set>
 
 #include "cli/command.hpp"
-#include "measure/results.hpp"
 #include "select/selector.hpp"
 #include "support/files.hpp"
 #include "support/text.hpp"
@@ -17,7 +11,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::int64_t most_candidates = 1000;
+constexpr int64_t most_candidates = 1000;
 
 /// One row's work. With no candidates, `status` says why there is none.
 struct Job {
@@ -67,14 +61,10 @@ std::vector<Contender> finalists(std::vector<Outcome> heats) {
 class Tune final : public Command {
  public:
   std::vector<Flag> flags() override {
-    std::vector<Flag> all = sheet_.flags();
-    all.insert(
-        all.end(),
+    return method_.after(sheet_.before(
         {{"-o,--output", "The tuning file to make or add to (default tuning.json)", &output_},
          {"--top", "How many candidates to time for each product (default 8)", &top_},
-         {"--again", "Also time the products that the file has already", &again_}});
-    for (const Flag& flag : method_.flags()) all.push_back(flag);
-    return all;
+         {"--again", "Also time the products that the file has already", &again_}}));
   }
 
   Exit run(const SharedFlags& shared) override {
@@ -118,14 +108,11 @@ class Tune final : public Command {
 
  private:
   void check_flags(const SharedFlags& shared, const Method& method) const {
-    if (!method.reference) throw Error("tune stores only what it has verified: drop --verify none");
-    if (!shared.kernel_dir.empty() || !shared.source.empty()) {
-      throw Error("a tuning file is for the built-in kernels: give no --kernel-dir or --source");
-    }
-    if (top_ < 1 || top_ > most_candidates) {
-      throw Error(fmt::format("--top must be from 1 to {}", most_candidates));
-    }
-    if (output_.empty()) throw Error("-o needs the name of a file");
+    if (!method.reference) fail("tune stores only what it has verified: drop --verify none");
+    if (!shared.kernel_dir.empty() || !shared.source.empty())
+      fail("a tuning file is for the built-in kernels: give no --kernel-dir or --source");
+    if (top_ < 1 || top_ > most_candidates) fail("--top must be from 1 to {}", most_candidates);
+    if (output_.empty()) fail("-o needs the name of a file");
   }
 
   Job job_for(const SheetRow& row, const SharedFlags& shared, const Tuning& stored) {
@@ -203,7 +190,7 @@ class Tune final : public Command {
 
   SheetFlags sheet_;
   std::string output_ = "tuning.json";
-  std::int64_t top_ = 8;
+  int64_t top_ = 8;
   bool again_ = false;
   MethodFlags method_;
 

@@ -1,10 +1,5 @@
 #include "measure/blas.hpp"
 
-#include <algorithm>
-#include <optional>
-#include <utility>
-#include "problem/fields.hpp"
-
 namespace gemmloom::tools {
 
 const Blas& blas_for(const Chip& chip) {
@@ -31,28 +26,21 @@ Workload in_bf16(const Problem& problem) {
 
 namespace {
 
-View transpose(View view) {
-  std::swap(view.rows, view.columns);
-  std::swap(view.row_stride, view.column_stride);
-  return view;
-}
-
 /// The stride of a dimension of one element says nothing, so it is chosen to fit.
 std::optional<View> as_column_major(View view) {
   if (view.rows <= 1) view.row_stride = 1;
-  if (view.columns <= 1) view.column_stride = std::max<std::int64_t>(view.rows, 1);
+  if (view.columns <= 1) view.column_stride = std::max<int64_t>(view.rows, 1);
   if (view.row_stride != 1 || view.column_stride < view.rows) return std::nullopt;
   return view;
 }
 
 ColumnMajor store(const View& view, bool prefer_transposed) {
-  for (const bool transposed : {prefer_transposed, !prefer_transposed}) {
-    if (const auto stored = as_column_major(transposed ? transpose(view) : view)) {
-      return {*stored, transposed};
+  for (const bool turned : {prefer_transposed, !prefer_transposed}) {
+    if (const auto stored = as_column_major(turned ? transposed(view) : view)) {
+      return {*stored, turned};
     }
   }
-  throw Error(
-      "BLAS takes only matrices with one contiguous dimension and lines that do not overlap");
+  fail("BLAS takes only matrices with one contiguous dimension and lines that do not overlap");
 }
 
 }  // namespace
@@ -67,11 +55,11 @@ BlasProduct blas_product(const Fixture& fixture) {
   // A vector fits either way. It gets the form that a linear layer has in PyTorch: row-major D, and
   // both inputs contiguous along K.
   const bool swapped = store(d, true).transposed;
-  const auto oriented = [&](const View& view) { return swapped ? transpose(view) : view; };
+  const auto oriented = [&](const View& view) { return swapped ? transposed(view) : view; };
   const BlasProduct product{store(oriented(swapped ? b : a), true),
                             store(oriented(swapped ? a : b), false), store(oriented(c), false),
                             store(oriented(d), false), swapped};
-  if (product.c.transposed) throw Error("BLAS needs C and D in the same order");
+  if (product.c.transposed) fail("BLAS needs C and D in the same order");
   return product;
 }
 

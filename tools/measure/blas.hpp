@@ -1,10 +1,6 @@
 // The vendors' libraries as peers, opened at run time: cuBLASLt and rocBLAS.
 #pragma once
 
-#include <functional>
-#include <string_view>
-#include <vector>
-
 #include "workload/fixture.hpp"
 
 namespace gemmloom::tools {

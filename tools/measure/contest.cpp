@@ -1,13 +1,6 @@
 #include "measure/contest.hpp"
 
-#include <fmt/core.h>
-
-#include <algorithm>
-#include <map>
-#include <tuple>
-
 #include "backend/dry_run.hpp"
-#include "jit/compile.hpp"
 #include "measure/blas.hpp"
 #include "select/selector.hpp"
 #include "support/text.hpp"
@@ -56,10 +49,10 @@ Side enter_blas(Outcome& entry, const Fixture& fixture, const Method& method) {
   return side_calling(call, fixture);
 }
 
-Side enter_ours(Outcome& entry, const Config& config, const Fixture& fixture,
-                const Method& method) {
+Side enter_product(Outcome& entry, const Fixture& fixture, const Method& method) {
   Device& device = fixture.device();
-  const LaunchPlan plan(device, fixture.workload().problem, config, entry.contender.tree);
+  const LaunchPlan plan(device, fixture.workload().problem, entry.config.value(),
+                        entry.contender.tree);
   entry.workspace_bytes = plan.workspace_bytes();
   if (method.reference) {
     entry.verdict = verify(fixture, multiply_with(plan), *method.reference);
@@ -67,12 +60,39 @@ Side enter_ours(Outcome& entry, const Config& config, const Fixture& fixture,
     prepare(fixture, Pass::random);
     multiply_with(plan)(fixture.operands());
   }
-  if (device.emulated() || entry.wrong()) return {};
-  // The side keeps its workspace alive.
-  const Memory workspace = allocate_poisoned(device, plan.workspace_bytes());
-  return [side = side_of(plan, fixture, workspace.get()), workspace](int set, void* stream) {
-    side(set, stream);
-  };
+  if (entry.wrong()) return {};  // the GPU may take no more calls
+  return [plan, &fixture, workspace = allocate_poisoned(device, plan.workspace_bytes())](
+             int set, void* stream) { plan.run(fixture.operands(set), stream, workspace.get()); };
+}
+
+Side enter_operation(Outcome& entry, const Stage& stage, const Method& method) {
+  const auto calls = std::make_shared<std::vector<Program>>();
+  for (int set = 0; set < stage.result().sets(); ++set)
+    calls->push_back(stage.bind(set, entry.contender.request, entry.contender.limits));
+  entry.workspace_bytes = calls->front().workspace_bytes();
+  if (method.reference) {
+    entry.verdict = stage.verify(calls->front(), *method.reference);
+  } else {
+    stage.prepare(Pass::random);
+    calls->front().run(nullptr);
+  }
+  if (entry.wrong()) return {};
+  return [calls, workspace = allocate_poisoned(stage.device(), entry.workspace_bytes)](
+             int set, void* stream) { calls->at(set).queue(stream, workspace.get()); };
+}
+
+/// What the vendor's library is not given, or nothing.
+std::string beyond_blas(const SheetRow& row) {
+  const Problem& p = row.workload.problem;
+  if (row.operation) return row.fields.at("op");
+  if (p.grouping != Grouping::none || p.gathered_from > 0) return "groups or gathered rows";
+  if (p.has_bias || p.has_residual || p.activation != Activation::none)
+    return "bias, activation or residual";
+  return is_fused(p) ? "gate, expression or FP8 output" : "";
+}
+
+double bytes_of(const SheetRow& row) {
+  return row.operation ? row.operation->bytes() : operand_bytes(row.workload.problem);
 }
 
 /// After a kernel faults, every call on its GPU fails.
@@ -90,17 +110,6 @@ bool differs_from_baseline(const std::vector<Outcome>& outcomes) {
     return peer.contender.baseline &&
            change_of(speedup(outcomes.front(), peer).value_or(1)) != Change::neutral;
   });
-}
-
-void time_runners(const Fixture& fixture, const std::vector<Side>& sides,
-                  const std::vector<Outcome*>& runners, Schedule schedule, const Method& method) {
-  schedule.rounds = method.rounds.value_or(schedule.rounds);
-  schedule.turn_ms = method.turn_ms.value_or(schedule.turn_ms);
-  const std::vector<Time> times = time_sides(fixture, sides, schedule);
-  for (std::size_t i = 0; i < times.size(); ++i) {
-    runners[i]->microseconds = times[i].microseconds;
-    runners[i]->noise = times[i].noise;
-  }
 }
 
 }  // namespace
@@ -126,147 +135,66 @@ Change change_of(double speedup, double noise) {
 }
 
 Contest::Contest(Device& device, const SheetRow& row, const std::vector<Contender>& contenders,
-                 std::int64_t emulator_limit)
-    : device_(&device), workload_(row.workload), operation_(row.operation) {
-  if (operation_) {
-    enter_operation(contenders, emulator_limit);
-    return;
-  }
-  const Workload& workload = workload_;
+                 int64_t emulator_limit)
+    : device_(&device), row_(row) {
   if (device.emulated()) {
-    check_emulator_limit(workload.problem, emulator_limit);
-    require_host_memory(operand_bytes(workload.problem));
+    check_emulator_limit(row.operation ? row.multiply_adds() : row.workload.problem.multiply_adds(),
+                         emulator_limit, row.operation ? row.fields.at("op") : "product");
+    require_host_memory(bytes_of(row));
   }
   for (const Contender& contender : contenders) {
-    Outcome entry{contender};
-    const auto choose = [&] {
-      entry.config =
-          choose_config(workload.problem, device.chip(), contender.request, contender.limits);
-    };
-    if (entries_.empty()) {
-      choose();
-    } else if (contender.blas_choices == 0) {
-      at_place("against " + contender.label, choose);
-    } else if (workload.problem.grouping != Grouping::none || workload.problem.gathered_from > 0) {
-      entry.absence = "it is given no groups or gathered rows, so it is not compared";
-    } else if (is_fused(workload.problem)) {
-      const Problem& problem = workload.problem;
-      const bool usual =
-          problem.has_bias || problem.has_residual || problem.activation != Activation::none;
-      entry.absence =
-          fmt::format("it is given no {}, so it is not compared",
-                      usual ? "bias, activation or residual" : "gate, expression or FP8 output");
+    Outcome& entry = entries_.emplace_back(Outcome{contender});
+    if (contender.blas_choices == 0) {
+      at_place(entries_.size() == 1 ? "" : "against " + contender.label, [&] { choose(entry); });
+    } else if (const std::string lacking = beyond_blas(row); !lacking.empty()) {
+      entry.absence = fmt::format("it is given no {}, so it is not compared", lacking);
     } else {
-      entry.in_bf16 = is_quantised(workload.problem);
+      entry.in_bf16 = is_quantised(row.workload.problem);
     }
-    entries_.push_back(entry);
   }
 }
 
-void Contest::enter_operation(const std::vector<Contender>& contenders,
-                              std::int64_t emulator_limit) {
-  const std::string& name = operation_->fields.at("op");
-  if (device_->emulated() && operation_->multiply_adds > static_cast<double>(emulator_limit)) {
-    throw Error(
-        fmt::format("this {} has {:.0f} multiply-adds, and the emulator's limit is {}: raise it "
-                    "with --emulator-limit",
-                    name, operation_->multiply_adds, emulator_limit));
-  }
-  if (device_->emulated()) require_host_memory(operation_->bytes());
-  for (const Contender& contender : contenders) {
-    if (!contender.tree.kernel_dir.empty() || !contender.tree.pipeline_file.empty()) {
-      throw Error(name + " runs only the built-in kernels: give no kernel folder or --source");
-    }
-    Outcome entry{contender};
-    const auto choose = [&] {
-      const Program rehearsal =
-          rehearse(*operation_, device_->chip(), contender.request, contender.limits);
-      if (!rehearsal.products().empty()) entry.config = rehearsal.products().front().config();
-      rehearsal.bind(nullptr, [&](const Kernel& kernel, const Launch&) {
-        operation_sources_.push_back(source_of(kernel));
-      });
-    };
-    if (entries_.empty()) {
-      choose();
-    } else if (contender.blas_choices == 0) {
-      at_place("against " + contender.label, choose);
-    } else {
-      entry.absence = fmt::format("it is given no {}, so it is not compared", name);
-    }
-    entries_.push_back(entry);
-  }
+void Contest::choose(Outcome& entry) {
+  const Contender& its = entry.contender;
+  const Chip& chip = device_->chip();
+  if (row_.operation && !(its.tree.kernel_dir.empty() && its.tree.pipeline_file.empty()))
+    fail("{} runs only the built-in kernels: give no kernel folder or --source",
+         row_.fields.at("op"));
+  const Program dry = row_.rehearse(chip, its.request, its.limits, its.tree);
+  if (!dry.products().empty()) entry.config = dry.products().front().config();
+  if (!row_.operation && !entry.config)
+    entry.config = choose_config(row_.workload.problem, chip, its.request, its.limits);
+  dry.bind(nullptr,
+           [&](const Kernel& kernel, const Launch&) { sources_.push_back(source_of(kernel)); });
 }
 
 void Contest::compile(std::span<const Contest> contests) {
-  if (contests.empty()) return;
-  Device& device = *contests.front().device_;
-  using Key = std::tuple<std::string, std::filesystem::path, std::filesystem::path>;
-  std::map<Key, std::function<void()>> jobs;
-  const auto key_of = [](const KernelSource& source) {
-    return Key(source.text, source.tree.kernel_dir, source.tree.pipeline_file);
-  };
+  std::set<std::string> seen;
+  std::vector<std::function<void()>> jobs;
   for (const Contest& contest : contests) {
-    const Problem& problem = contest.workload_.problem;
-    const auto load = [&](const std::vector<KernelSource>& sources) {
-      for (const KernelSource& source : sources) {
-        jobs.try_emplace(key_of(source), [&device, source] { device.load(source); });
-      }
-    };
-    load(contest.operation_sources_);
-    for (const Outcome& entry : contest.entries_) {
-      if (!entry.config || contest.operation_) continue;
-      load(plan_sources(problem, device.chip(), *entry.config, entry.contender.tree));
+    Device& device = *contest.device_;
+    for (const KernelSource& source : contest.sources_) {
+      if (seen.insert(jit::fingerprint(source)).second)
+        jobs.emplace_back([&] { device.load(source); });
     }
     if (device.emulated()) continue;
-    for (const KernelSource& source : gpu_workbench_sources(problem, device.chip())) {
-      jobs.try_emplace(key_of(source),
-                       [&device, source] { jit::compile_for_gpu(source, device.chip()); });
+    for (const KernelSource& source :
+         gpu_workbench_sources(contest.row_.workload.problem, device.chip())) {
+      if (seen.insert(source.text).second)
+        jobs.emplace_back([&, source] { jit::compile_for_gpu(source, device.chip()); });
     }
   }
-  jit::parallel_for(jobs.size(), [&](std::size_t i) {
-    std::next(jobs.begin(), static_cast<std::ptrdiff_t>(i))->second();
-  });
-}
-
-std::vector<Outcome> Contest::hold_operation(const Method& method) const {
-  const bool timed = !device_->emulated() && operation_->multiply_adds > 0;
-  const int sets = timed ? sets_for(operation_->bytes(), device_->chip()) : 1;
-  const Stage stage(*device_, *operation_, sets);
-  std::vector<Outcome> outcomes = entries_;
-  std::vector<Outcome*> runners;
-  std::vector<Side> sides;
-  for (Outcome& entry : outcomes) {
-    if (!entry.absence.empty()) continue;
-    const auto calls = std::make_shared<std::vector<Program>>();
-    for (int set = 0; set < sets; ++set)
-      calls->push_back(stage.bind(set, entry.contender.request, entry.contender.limits));
-    entry.workspace_bytes = calls->front().workspace_bytes();
-    if (method.reference) {
-      entry.verdict = stage.verify(calls->front(), *method.reference);
-    } else {
-      stage.prepare(Pass::random);
-      calls->front().run(nullptr);
-    }
-    if (entry.wrong() && !still_works(*device_)) return outcomes;
-    if (!timed || entry.wrong()) continue;
-    runners.push_back(&entry);
-    sides.emplace_back(
-        [calls, workspace = allocate_poisoned(*device_, entry.workspace_bytes)](
-            int set, void* stream) { calls->at(set).queue(stream, workspace.get()); });
-  }
-  if (!timed || outcomes.front().wrong()) return outcomes;
-  stage.prepare(Pass::random);
-  time_runners(stage.result(), sides, runners, schedule_for(operation_->multiply_adds), method);
-  return outcomes;
+  jit::parallel_for(jobs.size(), [&](std::size_t i) { jobs[i](); });
 }
 
 std::vector<Outcome> Contest::hold(const Method& method) const {
-  if (operation_) return hold_operation(method);
-  const Problem& problem = workload_.problem;
-  const bool timed = !device_->emulated() && multiply_adds(workload_) > 0;
-  const Fixture fixture(*device_, workload_, timed ? sets_for(problem, device_->chip()) : 1);
-
-  std::optional<Fixture> stand_in;
+  const Problem& problem = row_.workload.problem;
+  const bool timed = !device_->emulated() && row_.multiply_adds() > 0;
+  const int sets = timed ? sets_for(bytes_of(row_), device_->chip()) : 1;
+  std::optional<Stage> stage;
+  std::optional<Fixture> own, stand_in;
+  const Fixture& fixture = row_.operation ? stage.emplace(*device_, *row_.operation, sets).result()
+                                          : own.emplace(*device_, row_.workload, sets);
   if (timed && std::ranges::any_of(entries_, &Outcome::in_bf16)) {
     const Workload workload = in_bf16(problem);
     stand_in.emplace(*device_, workload, sets_for(workload.problem, device_->chip()));
@@ -277,9 +205,10 @@ std::vector<Outcome> Contest::hold(const Method& method) const {
   std::vector<Side> sides;
   for (Outcome& entry : outcomes) {
     if (!entry.absence.empty()) continue;
-    const Side side = entry.config ? enter_ours(entry, *entry.config, fixture, method)
-                      : timed      ? enter_blas(entry, stand_in ? *stand_in : fixture, method)
-                                   : Side{};
+    const Side side = stage          ? enter_operation(entry, *stage, method)
+                      : entry.config ? enter_product(entry, fixture, method)
+                      : timed        ? enter_blas(entry, stand_in ? *stand_in : fixture, method)
+                                     : Side{};
     if (entry.wrong() && !still_works(*device_)) return outcomes;
     if (!side || entry.wrong()) continue;
     runners.push_back(&entry);
@@ -287,13 +216,17 @@ std::vector<Outcome> Contest::hold(const Method& method) const {
   }
   if (!timed || outcomes.front().wrong()) return outcomes;
 
-  const auto time_all = [&] {
-    time_runners(fixture, sides, runners, schedule_for(problem), method);
-  };
-  prepare_for_timing(fixture);
+  stage ? stage->prepare(Pass::random) : prepare_for_timing(fixture);
   if (stand_in) prepare_for_timing(*stand_in);
-  time_all();
-  if (differs_from_baseline(outcomes)) time_all();
+  Schedule schedule = stage ? schedule_for(row_.multiply_adds()) : schedule_for(problem);
+  schedule = {method.turn_ms.value_or(schedule.turn_ms), method.rounds.value_or(schedule.rounds)};
+  for (int time = 0; time == 0 || (time == 1 && differs_from_baseline(outcomes)); ++time) {
+    const std::vector<Time> times = time_sides(fixture, sides, schedule);
+    for (std::size_t i = 0; i < times.size(); ++i) {
+      runners[i]->microseconds = times[i].microseconds;
+      runners[i]->noise = times[i].noise;
+    }
+  }
   return outcomes;
 }
 

@@ -2,11 +2,6 @@
 // each other.
 #pragma once
 
-#include <optional>
-#include <span>
-#include <string>
-#include <vector>
-
 #include "measure/timing.hpp"
 #include "verify/sheet.hpp"
 #include "verify/verify.hpp"
@@ -62,7 +57,7 @@ class Contest {
   /// Chooses configurations, and refuses what cannot run. Allocates nothing. We come first among
   /// the `contenders`.
   Contest(Device& device, const SheetRow& row, const std::vector<Contender>& contenders,
-          std::int64_t emulator_limit);
+          int64_t emulator_limit);
 
   /// The outcomes are in the order of the contenders.
   [[nodiscard]] std::vector<Outcome> hold(const Method& method) const;
@@ -71,13 +66,11 @@ class Contest {
   static void compile(std::span<const Contest> contests);
 
  private:
-  void enter_operation(const std::vector<Contender>& contenders, std::int64_t emulator_limit);
-  [[nodiscard]] std::vector<Outcome> hold_operation(const Method& method) const;
+  void choose(Outcome& entry);
 
   Device* device_;
-  Workload workload_;
-  std::shared_ptr<const Operation> operation_;
-  std::vector<KernelSource> operation_sources_;
+  SheetRow row_;
+  std::vector<KernelSource> sources_;
   std::vector<Outcome> entries_;
 };
 

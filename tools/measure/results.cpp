@@ -1,11 +1,5 @@
 #include "measure/results.hpp"
 
-#include <fmt/format.h>
-
-#include <algorithm>
-#include <nlohmann/json.hpp>
-
-#include "problem/field_values.hpp"
 #include "support/csv.hpp"
 
 namespace gemmloom::tools {

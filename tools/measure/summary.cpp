@@ -1,9 +1,5 @@
-#include "measure/summary.hpp"
+#include "measure/results.hpp"
 
-#include <fmt/format.h>
-
-#include <algorithm>
-#include <cmath>
 #include <nlohmann/json.hpp>
 
 #include "measure/table.hpp"

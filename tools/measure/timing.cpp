@@ -1,8 +1,5 @@
 #include "measure/timing.hpp"
 
-#include <algorithm>
-#include <cmath>
-#include <numeric>
 #include <random>
 #include "backend/runtime.hpp"
 
@@ -19,7 +16,7 @@ Schedule schedule_for(double multiply_adds) {
 }
 
 Schedule schedule_for(const Problem& problem) {
-  const std::int64_t rows = problem.m * (problem.grouping == Grouping::rows ? 1 : problem.batch);
+  const int64_t rows = problem.m * (problem.grouping == Grouping::rows ? 1 : problem.batch);
   return schedule_for(rows > 128 ? problem.multiply_adds() : 0);
 }
 
@@ -134,7 +131,7 @@ class Turn {
 
 std::vector<Time> time_sides(const Fixture& fixture, std::span<const Side> sides,
                              const Schedule& schedule) {
-  if (fixture.device().emulated()) throw Error("the emulator has no speed to measure");
+  if (fixture.device().emulated()) fail("the emulator has no speed to measure");
   fixture.device().synchronize();
   const Runtime& runtime = runtime_of(fixture.device().chip());
   const Handle stream = runtime.make_stream();

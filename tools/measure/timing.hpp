@@ -1,10 +1,6 @@
 // Times several ways to compute one product against each other, on a GPU.
 #pragma once
 
-#include <functional>
-#include <span>
-#include <vector>
-
 #include "plan/launch_plan.hpp"
 #include "workload/fixture.hpp"
 

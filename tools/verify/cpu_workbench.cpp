@@ -1,9 +1,8 @@
-#include <algorithm>
-#include <array>
-
-#include "jit/compile.hpp"
-#include "verify/tiles.hpp"
+// Workbenches that compute their reference on the CPU: for its own memory, or a GPU's through
+// copies.
 #include "verify/workbench.hpp"
+
+#include <list>
 
 namespace gemmloom::tools {
 namespace {
@@ -11,21 +10,6 @@ namespace {
 using plain::Index;
 using plain::Tally;
 using plain::tile_edge;
-
-/// Calls body(index, tally) for each index below `count`; on all cores if there are more than
-/// `grain`. The sum does not depend on how many cores there are.
-template <class Body>
-Tally for_each(Index count, Index grain, Body body) {
-  const Index share = std::max(grain, count / 1024);
-  std::vector<Tally> tallies((count + share - 1) / share);
-  jit::parallel_for(tallies.size(), [&](std::size_t part) {
-    const Index first = static_cast<Index>(part) * share;
-    Tally tally{};
-    for (Index i = first; i < std::min(first + share, count); ++i) body(i, tally);
-    tallies[part] = tally;
-  });
-  return sum_of(tallies);
-}
 
 void compare_tile(const plain::Comparison& task, const plain::Place& at, Tally& tally) {
   const plain::Share share = task.share_of(at.matrix);
@@ -73,8 +57,68 @@ class CpuWorkbench final : public Workbench {
   static constexpr Index element_grain = 1 << 16;
 };
 
+Index bytes_of(const plain::Matrix& matrix, Index elements_beyond = 0) {
+  if (!matrix.present() || matrix.count() == 0) return 0;
+  const Index elements =
+      matrix.offset(matrix.batch - 1, matrix.rows - 1, matrix.columns - 1) + 1 + elements_beyond;
+  return plain::is_nibble(matrix.format) ? (elements + 1) / 2 : elements * size_of(matrix.format);
+}
+
+class HostWorkbench final : public Workbench {
+ public:
+  explicit HostWorkbench(Device& device) : device_(device), gpu_(gpu_workbench(device)) {}
+
+  void fill(const plain::Filling& filling) override { gpu_->fill(filling); }
+  plain::Tally scan(const plain::Scan& scan) override { return gpu_->scan(scan); }
+
+  plain::Tally compare(const plain::Comparison& given) override {
+    plain::Comparison task = given;
+    std::vector<plain::Matrix*> matrices = {&task.a,         &task.b,           &task.c,
+                                            &task.d,         &task.bias,        &task.residual,
+                                            &task.arguments, &task.group_sizes, &task.a_rows};
+    for (plain::Scaling* scaling : {&task.a_scaling, &task.b_scaling, &task.d_scaling}) {
+      matrices.insert(matrices.end(), {&scaling->values, &scaling->zero_points,
+                                       &scaling->group_index, &scaling->outer});
+    }
+    const Index evaluated_bytes = bytes_of(task.evaluated, task.pushed_count * task.pushed_step);
+    const plain::Matrix& scales = task.d_scaling.values;
+    const Index witnesses = (task.d_matrix(scales.batch - 1) + 1) * scales.rows * scales.columns;
+    const Index witness_bytes =
+        task.witnesses == nullptr ? 0 : witnesses * Index{sizeof(plain::Word)};
+    Index total = evaluated_bytes + witness_bytes;
+    for (const plain::Matrix* matrix : matrices) total += bytes_of(*matrix);
+    require_host_memory(static_cast<double>(total));
+
+    std::list<std::vector<std::byte>> copies;
+    const auto download = [&](void* first, Index bytes) -> void* {
+      if (bytes == 0) return first;
+      device_.copy(copies.emplace_back(bytes).data(), first, bytes);
+      return copies.back().data();
+    };
+    for (plain::Matrix* matrix : matrices)
+      matrix->first = download(matrix->first, bytes_of(*matrix));
+    task.evaluated.first = download(task.evaluated.first, evaluated_bytes);
+    task.witnesses = static_cast<plain::Word*>(download(task.witnesses, witness_bytes));
+
+    const plain::Tally tally = cpu_workbench()->compare(task);
+    if (witness_bytes > 0) device_.copy(given.witnesses, task.witnesses, witness_bytes);
+    if (const Index bytes = bytes_of(task.arguments); bytes > 0) {
+      device_.copy(given.arguments.first, task.arguments.first, bytes);
+    }
+    return tally;
+  }
+
+ private:
+  Device& device_;
+  std::unique_ptr<Workbench> gpu_;
+};
+
 }  // namespace
 
 std::unique_ptr<Workbench> cpu_workbench() { return std::make_unique<CpuWorkbench>(); }
+
+std::unique_ptr<Workbench> host_workbench(Device& device) {
+  return std::make_unique<HostWorkbench>(device);
+}
 
 }  // namespace gemmloom::tools

@@ -1,15 +1,9 @@
 #include "verify/workbench.hpp"
 
-#include <array>
-#include <vector>
-
 #include "select/selector.hpp"
-#include "verify/verify.hpp"
 
 namespace gemmloom::tools {
 namespace {
-
-using std::int64_t;
 
 /// Multiplies each row of one matrix's arguments by 1, as a batch, and applies the expression.
 class Evaluator {

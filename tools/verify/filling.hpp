@@ -2,7 +2,6 @@
 #pragma once
 
 #include "verify/formats.hpp"
-#include "workload/scramble.hpp"
 
 namespace gemmloom::tools::plain {
 

@@ -2,7 +2,7 @@
 // runs it on the CPU. Where there is no CUDA, the names that it takes from CUDA are defined for it.
 #pragma once
 
-#include "verify/tiles.hpp"
+#include "verify/elements.hpp"
 
 #if defined(__CUDACC__) || defined(__AMDGCN__)
 #define GEMMLOOM_UNROLLED _Pragma("unroll")

@@ -1,12 +1,6 @@
-#include <fmt/core.h>
-
-#include <algorithm>
-#include <array>
-
 #include "backend/runtime.hpp"
 #include "support/memo.hpp"
 #include "verification_text.hpp"
-#include "verify/tiles.hpp"
 #include "verify/workbench.hpp"
 
 namespace gemmloom::tools {

@@ -1,9 +1,5 @@
 #include "verify/workbench.hpp"
 
-#include <algorithm>
-#include <cmath>
-#include <numeric>
-
 namespace gemmloom::tools {
 namespace {
 
@@ -30,7 +26,7 @@ double spread_of(DType dtype, const ScaleGrid& grid) {
 }
 
 /// Sums of small integers stay within the 14 bits of `fast_sums` up to this K.
-constexpr std::int64_t deepest_fast_sum = 1 << 17;
+constexpr int64_t deepest_fast_sum = 1 << 17;
 
 /// A or B, with its scales.
 void fill_factor(const Fixture& fixture, Pass pass, Workbench& workbench, Role role, Word seed) {
@@ -92,9 +88,9 @@ void poison_rows(const Fixture& fixture, bool computed, Workbench& workbench) {
   const Problem& problem = fixture.workload().problem;
   const View d = fixture.view(Role::d);
   if (!problem.has_ragged_rows()) return computed ? poison_elements(d, workbench) : void();
-  for (std::int64_t matrix = 0; matrix < problem.matrix_d().batch; ++matrix) {
-    const std::int64_t edge = computed_rows(fixture.workload(), matrix);
-    const std::int64_t offset = matrix * d.batch_stride + (computed ? 0 : edge) * d.row_stride;
+  for (int64_t matrix = 0; matrix < problem.matrix_d().batch; ++matrix) {
+    const int64_t edge = computed_rows(fixture.workload(), matrix);
+    const int64_t offset = matrix * d.batch_stride + (computed ? 0 : edge) * d.row_stride;
     poison_elements({static_cast<std::byte*>(d.data) + offset * element_bytes(d.dtype), d.dtype,
                      computed ? edge : d.rows - edge, d.columns, d.row_stride, d.column_stride},
                     workbench);

@@ -1,14 +1,6 @@
 #include "verify/operation.hpp"
 
-#include <algorithm>
-#include <cmath>
-#include <limits>
-#include <map>
-#include <mutex>
-#include <utility>
-
 #include "backend/dry_run.hpp"
-#include "jit/compile.hpp"
 #include "verify/workbench.hpp"
 
 namespace gemmloom::tools {
@@ -47,19 +39,6 @@ plain::Place place_of(const plain::Matrix& d, Index element) {
   return {line / d.rows, line % d.rows, element % d.columns};
 }
 
-/// Calls `body` with stretches of 0 to `count`, on all cores.
-Tally in_stretches(Index count, const std::function<void(Index, Index, Tally&)>& body) {
-  std::vector<Tally> tallies(std::min<Index>(count, 256));
-  const Index parts = std::ssize(tallies);
-  jit::parallel_for(tallies.size(), [&](std::size_t part) {
-    Tally tally{};
-    const auto i = static_cast<Index>(part);
-    body(i * count / parts, (i + 1) * count / parts, tally);
-    tallies[part] = tally;
-  });
-  return sum_of(tallies);
-}
-
 }  // namespace
 
 double Operation::bytes() const {
@@ -91,7 +70,7 @@ Program Stage::bind(int set, const std::string& request, const Limits& limits) c
                     .batch_invariant = limits.batch_invariant,
                     .max_sms = limits.max_sms,
                     // The commands apply their limit to the whole operation.
-                    .emulator_limit = std::numeric_limits<std::int64_t>::max()});
+                    .emulator_limit = std::numeric_limits<int64_t>::max()});
   return program;
 }
 
@@ -155,23 +134,21 @@ Verdict Stage::judge(Pass pass, Reference reference) const {
   const Index length = operation.run_length;
   const std::vector<Index> sample = sample_of(operation, d.count() / length);
   const Index judged = std::ssize(sample) * length;
-  Tally tally = in_stretches(std::ssize(sample), [&](Index first, Index end, Tally& found) {
+  Tally tally = for_each(std::ssize(sample), 1, [&](Index i, Tally& found) {
     plain::Comparison task = given;
-    for (Index i = first; i < end; ++i) {
-      Index element = sample[i] * length;
-      for (const Sum& sum : operation.reference(host, sample[i])) {
-        const double noise = std::abs(task.alpha) * sum.noise;
-        task.tolerance = usual;
-        task.tolerance.element += outlier * noise;
-        task.tolerance.typical += (1 + outlier / std::sqrt(static_cast<double>(judged))) * noise;
-        found.add(plain::judge(task, place_of(d, element++), sum.value, 0));
-      }
+    Index element = sample[i] * length;
+    for (const Sum& sum : operation.reference(host, sample[i])) {
+      const double noise = std::abs(task.alpha) * sum.noise;
+      task.tolerance = usual;
+      task.tolerance.element += outlier * noise;
+      task.tolerance.typical += (1 + outlier / std::sqrt(static_cast<double>(judged))) * noise;
+      found.add(plain::judge(task, place_of(d, element++), sum.value, 0));
     }
   });
   if (tally.wrong == 0 && judged < d.count()) {
     // The result is dense, and what was never written is still a NaN.
-    const Tally unwritten = in_stretches(d.count(), [&](Index first, Index end, Tally& found) {
-      for (Index i = first; i < end; ++i) found.wrong += plain::is_nan(d.load(i)) ? 1 : 0;
+    const Tally unwritten = for_each(d.count(), 1 << 16, [&](Index i, Tally& found) {
+      found.wrong += plain::is_nan(d.load(i)) ? 1 : 0;
     });
     if (unwritten.wrong != 0) {
       return {std::to_string(unwritten.wrong) + " elements are NaN, or were not written"};

@@ -1,13 +1,7 @@
 // An einsum, a convolution, an expert layer or a list, as the commands run it.
 #pragma once
 
-#include <functional>
-#include <memory>
-#include <string>
-#include <vector>
-
 #include "plan/program.hpp"
-#include "problem/fields.hpp"
 #include "verify/verify.hpp"
 
 namespace gemmloom::tools {
@@ -15,7 +9,7 @@ namespace gemmloom::tools {
 /// A dense input that is no matrix of a product.
 struct Array {
   DType dtype = DType::bf16;
-  std::int64_t count = 0;
+  int64_t count = 0;
   /// Of its random values.
   double spread = 1;
   /// If set, it holds these instead.
@@ -45,10 +39,10 @@ struct Operation {
 
   /// Run number `run` of the result's elements, which count along rows. The stage is in host
   /// memory. With no reference, each part is a result, and is verified as a product.
-  std::function<std::vector<Sum>(const Stage&, std::int64_t run)> reference{};
-  std::int64_t run_length = 1;
+  std::function<std::vector<Sum>(const Stage&, int64_t run)> reference{};
+  int64_t run_length = 1;
   /// The K of the product that gives an element.
-  std::int64_t terms = 0;
+  int64_t terms = 0;
   bool exact_on_integers = true;
 
   [[nodiscard]] double bytes() const;

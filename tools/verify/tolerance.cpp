@@ -1,8 +1,5 @@
 #include "verify/workbench.hpp"
 
-#include <algorithm>
-#include <cmath>
-
 namespace gemmloom::tools {
 namespace {
 
@@ -43,7 +40,7 @@ double summation_error(const Problem& problem) {
 Workload as_computed(Workload workload) {
   Problem& problem = workload.problem;
   if (workload.group_sizes.empty()) return workload;
-  const std::int64_t largest = std::ranges::max(workload.group_sizes);
+  const int64_t largest = std::ranges::max(workload.group_sizes);
   if (problem.grouping == Grouping::depth) problem.k = largest;
   if (problem.grouping == Grouping::masked) problem.m = largest;
   if (problem.grouping == Grouping::rows) problem.m = computed_rows(workload, 0);

@@ -1,10 +1,5 @@
 #include "verify/verify.hpp"
 
-#include <fmt/core.h>
-
-#include <algorithm>
-#include <cmath>
-
 #include "verify/workbench.hpp"
 
 namespace gemmloom::tools {
@@ -215,9 +210,8 @@ std::function<void(const std::function<void(void*)>&)> with_guarded_workspace(De
     device.synchronize();
     Guard guard{};
     device.copy(guard.data(), workspace.get() + bytes, guard.size());
-    if (std::ranges::any_of(guard, [](std::uint8_t byte) { return byte != poison; })) {
-      throw Error("it wrote past the end of its workspace");
-    }
+    if (std::ranges::any_of(guard, [](std::uint8_t byte) { return byte != poison; }))
+      fail("it wrote past the end of its workspace");
   };
 }
 

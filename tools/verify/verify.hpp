@@ -1,10 +1,6 @@
 // Decides whether a product is right.
 #pragma once
 
-#include <functional>
-#include <memory>
-#include <string>
-
 #include "plan/launch_plan.hpp"
 #include "verify/elements.hpp"
 #include "workload/fixture.hpp"
@@ -30,7 +26,7 @@ struct Verdict {
   /// On random data, the norm of the error over the norm of the reference.
   double relative_error = 0;
   /// How many elements were judged, if not all were.
-  std::int64_t sample = 0;
+  int64_t sample = 0;
 
   [[nodiscard]] bool passed() const { return failure.empty(); }
 };

@@ -1,15 +1,8 @@
 // The bulk work of verification, done where the operands are.
 #pragma once
 
-#include <memory>
-#include <vector>
-
-#include "backend/device.hpp"
-#include "problem/problem.hpp"
-#include "verify/elements.hpp"
+#include "jit/compile.hpp"
 #include "verify/verify.hpp"
-#include "verify/workbench.hpp"
-#include "workload/fixture.hpp"
 
 namespace gemmloom::tools {
 
@@ -40,6 +33,21 @@ inline plain::Tally sum_of(const std::vector<plain::Tally>& tallies) {
   plain::Tally sum{};
   for (const plain::Tally& tally : tallies) sum.add(tally);
   return sum;
+}
+
+/// Calls body(index, tally) for each index below `count`; on all cores if there are more than
+/// `grain`. The sum does not depend on how many cores there are.
+template <class Body>
+plain::Tally for_each(plain::Index count, plain::Index grain, Body body) {
+  const plain::Index share = std::max(grain, count / 1024);
+  std::vector<plain::Tally> tallies((count + share - 1) / share);
+  jit::parallel_for(tallies.size(), [&](std::size_t part) {
+    const plain::Index first = static_cast<plain::Index>(part) * share;
+    plain::Tally tally{};
+    for (plain::Index i = first; i < std::min(first + share, count); ++i) body(i, tally);
+    tallies[part] = tally;
+  });
+  return sum_of(tallies);
 }
 
 /// One element may have this many times the error that is allowed on average.

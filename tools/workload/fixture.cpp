@@ -1,9 +1,6 @@
 #include "workload/fixture.hpp"
 
-#include <fmt/core.h>
 #include <unistd.h>
-
-#include <algorithm>
 
 #include "operations/operations.hpp"
 
@@ -12,10 +9,9 @@ namespace gemmloom::tools {
 void require_host_memory(double bytes) {
   const double installed =
       static_cast<double>(sysconf(_SC_PHYS_PAGES)) * static_cast<double>(sysconf(_SC_PAGESIZE));
-  if (bytes > installed) {
-    throw Error(fmt::format("too little host memory: this product needs {:.1f} GB of {:.1f} GB",
-                            bytes / 1e9, installed / 1e9));
-  }
+  if (bytes > installed)
+    fail("too little host memory: this product needs {:.1f} GB of {:.1f} GB", bytes / 1e9,
+         installed / 1e9);
 }
 
 Memory allocate_poisoned(Device& device, std::size_t bytes) {
@@ -30,8 +26,8 @@ Fixture::Fixture(Device& device, const Workload& workload, int sets)
     : device_(&device), workload_(workload), sets_(sets) {
   const Problem& p = workload.problem;
   double total_bytes = 0;
-  const auto lay_out = [&](Role role, DType dtype, std::int64_t rows, std::int64_t columns,
-                           const Layout& layout, std::int64_t span, std::int64_t offset = 0) {
+  const auto lay_out = [&](Role role, DType dtype, int64_t rows, int64_t columns,
+                           const Layout& layout, int64_t span, int64_t offset = 0) {
     const int size = element_bytes(dtype);
     if (!layout.aligned && offset * size % 16 == 0) ++offset;
     Matrix& matrix = matrices_.at(static_cast<std::size_t>(role));
@@ -47,17 +43,17 @@ Fixture::Fixture(Device& device, const Workload& workload, int sets)
     matrix.pitch = ((matrix.lead + span + guard_bytes - 1) / guard_bytes + 1) * guard_bytes;
     total_bytes += static_cast<double>(matrix.pitch) * sets;
   };
-  const Spans spans = spans_of(p);
   const Offsets& offsets = workload.offsets;
   const DType addend = p.addend_type();
-  const std::int64_t columns = p.d_columns();
-  lay_out(Role::a, p.input, p.matrix_a().rows, p.k, p.a, spans.a, offsets.a);
-  lay_out(Role::b, p.b_input, p.k, p.n, p.b, spans.b, offsets.b);
-  lay_out(Role::d, p.output, p.m, columns, p.d, spans.d, offsets.d);
-  if (p.reads_c) lay_out(Role::c, addend, p.m, columns, p.c, spans.c, offsets.c);
-  if (p.has_bias) lay_out(Role::bias, addend, 1, p.n, p.bias, spans.bias, offsets.bias);
+  const int64_t columns = p.d_columns();
+  lay_out(Role::a, p.input, p.matrix_a().rows, p.k, p.a, p.memory_of_a().span(), offsets.a);
+  lay_out(Role::b, p.b_input, p.k, p.n, p.b, p.matrix_b().span(), offsets.b);
+  lay_out(Role::d, p.output, p.m, columns, p.d, p.matrix_d().span(), offsets.d);
+  if (p.reads_c) lay_out(Role::c, addend, p.m, columns, p.c, p.matrix_c().span(), offsets.c);
+  if (p.has_bias) lay_out(Role::bias, addend, 1, p.n, p.bias, p.matrix_bias().span(), offsets.bias);
   if (p.has_residual) {
-    lay_out(Role::residual, addend, p.m, columns, p.residual, spans.residual, offsets.residual);
+    lay_out(Role::residual, addend, p.m, columns, p.residual, p.matrix_residual().span(),
+            offsets.residual);
   }
 
   // These start aligned, as an allocator leaves them, though the problem does not promise it.
@@ -65,7 +61,7 @@ Fixture::Fixture(Device& device, const Workload& workload, int sets)
     of.layout.aligned = true;
     lay_out(role, dtype, of.rows, of.columns, of.layout, of.span());
   };
-  const auto lay_out_indices = [&](Role role, std::int64_t count) {
+  const auto lay_out_indices = [&](Role role, int64_t count) {
     lay_out_further(role, DType::int32, {1, count, 1, element_bytes(DType::int32), {count, 1}});
   };
   const auto lay_out_scales = [&](const ScaleGrid& grid, const ScaleRoles& roles) {
@@ -85,7 +81,7 @@ Fixture::Fixture(Device& device, const Workload& workload, int sets)
   if (p.grouping != Grouping::none) lay_out_indices(Role::group_sizes, p.batch);
   if (p.gathered_from > 0) lay_out_indices(Role::a_rows, p.m);
   if (p.b_preshuffled) {
-    const auto bytes = static_cast<std::int64_t>(preshuffled_bytes(device.chip(), p));
+    const auto bytes = static_cast<int64_t>(preshuffled_bytes(device.chip(), p));
     lay_out(Role::preshuffled_b, DType::int8, 1, bytes, {bytes, 1}, bytes);
   }
 

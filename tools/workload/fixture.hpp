@@ -1,17 +1,13 @@
 // The operands of a workload in a device's memory, with poison all around them.
 #pragma once
 
-#include <array>
-#include <cstddef>
-#include <cstdint>
-
 #include "backend/device.hpp"
 #include "workload/workload.hpp"
 
 namespace gemmloom::tools {
 
 /// Before and after each operand.
-constexpr std::int64_t guard_bytes = 1024;
+constexpr int64_t guard_bytes = 1024;
 
 /// A number made of these bytes is not the NaN that a GPU produces. It is a NaN in every type but
 /// the integers, FP4 and FNUZ, where it is not 0.

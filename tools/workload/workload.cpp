@@ -1,14 +1,5 @@
 #include "workload/workload.hpp"
 
-#include <fmt/core.h>
-
-#include <numeric>
-
-#include <algorithm>
-#include <cmath>
-#include <optional>
-#include "problem/field_values.hpp"
-#include "problem/fields.hpp"
 #include "support/text.hpp"
 #include "workload/scramble.hpp"
 
@@ -22,8 +13,8 @@ std::string format_name(DType dtype, const ScaleGrid& grid) {
   return grid.present() ? name + '/' + block_text(grid) : name;
 }
 
-std::int64_t total_size(const Workload& workload) {
-  return std::accumulate(workload.group_sizes.begin(), workload.group_sizes.end(), std::int64_t{0});
+int64_t total_size(const Workload& workload) {
+  return std::accumulate(workload.group_sizes.begin(), workload.group_sizes.end(), int64_t{0});
 }
 
 }  // namespace
@@ -31,23 +22,18 @@ std::int64_t total_size(const Workload& workload) {
 double multiply_adds(const Workload& workload) {
   const Problem& problem = workload.problem;
   if (problem.grouping == Grouping::none) return problem.k == 0 ? 0 : problem.multiply_adds();
-  const std::int64_t whole = problem.has_ragged_rows() ? problem.k : problem.m;
+  const int64_t whole = problem.has_ragged_rows() ? problem.k : problem.m;
   return static_cast<double>(whole * problem.n) * static_cast<double>(total_size(workload));
 }
 
 double operand_bytes(const Problem& problem) {
-  const Spans spans = spans_of(problem);
   double bytes = 0;
-  for (const auto span : {spans.a, spans.b, spans.c, spans.d, spans.bias, spans.residual}) {
-    bytes += static_cast<double>(span);
-  }
-  for (const Argument& further : further_arguments(problem, {})) {
-    bytes += static_cast<double>(further.matrix.span());
-  }
+  for (const Argument& argument : arguments_of(problem, {.beta = 1}))
+    bytes += static_cast<double>(argument.matrix.span());
   return bytes;
 }
 
-std::int64_t computed_rows(const Workload& workload, std::int64_t matrix) {
+int64_t computed_rows(const Workload& workload, int64_t matrix) {
   const Problem& problem = workload.problem;
   if (problem.grouping == Grouping::rows) return total_size(workload);
   return problem.grouping == Grouping::masked ? workload.group_sizes.at(matrix) : problem.m;
@@ -103,8 +89,6 @@ std::string summary_of(const Problem& problem) {
 
 namespace {
 
-using std::int64_t;
-
 /// Zipf's law in a seeded order, with nothing for the last eighth. The largest is 1.
 std::vector<double> skewed_shares(int64_t count) {
   std::vector<double> shares(count);
@@ -121,15 +105,12 @@ std::vector<std::int32_t> parse_routing(const Fields& fields, int64_t count, int
                                         bool each) {
   std::vector<std::int32_t> sizes;
   if (const auto listed = listed_sizes(fields)) {
-    if (std::ssize(*listed) != count) {
-      throw Error(fmt::format("routing has {} sizes, for {} experts", listed->size(), count));
-    }
+    if (std::ssize(*listed) != count)
+      fail("routing has {} sizes, for {} experts", listed->size(), count);
     int64_t room = extent;
     for (const int64_t size : *listed) {
-      if (size > room) {
-        throw Error(fmt::format("routing's sizes must {} at most {}",
-                                each ? "each be" : "add up to", extent));
-      }
+      if (size > room)
+        fail("routing's sizes must {} at most {}", each ? "each be" : "add up to", extent);
       if (!each) room -= size;
       sizes.push_back(static_cast<std::int32_t>(size));
     }

@@ -1,10 +1,6 @@
 // What the commands need to know of a Workload.
 #pragma once
 
-#include <cstdint>
-#include <string>
-#include <vector>
-
 #include "problem/fields.hpp"
 
 namespace gemmloom::tools {
@@ -21,7 +17,7 @@ inline double tflops(double multiply_adds, double microseconds) {
 }
 
 /// How many rows at the top of D's `matrix` are computed.
-std::int64_t computed_rows(const Workload& workload, std::int64_t matrix);
+int64_t computed_rows(const Workload& workload, int64_t matrix);
 
 /// Whether the epilogue does more than alpha and beta ask.
 bool is_fused(const Problem& problem);

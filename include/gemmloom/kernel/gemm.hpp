@@ -4,7 +4,6 @@
 #include "gemmloom/kernel/concepts.hpp"
 #include "gemmloom/kernel/operand/direct.hpp"
 #include "gemmloom/kernel/operand/pair.hpp"
-#include "gemmloom/kernel/partitioner/other_rows.hpp"
 #include "gemmloom/kernel/partitioner/partitioner.hpp"
 #include "gemmloom/kernel/partitioner/workspace_sum.hpp"
 #include "gemmloom/kernel/resources.hpp"

@@ -1,11 +1,7 @@
 #include "backend/cuda/context.hpp"
 
-#include <fmt/core.h>
 #include <pthread.h>
 
-#include <array>
-
-#include "gemmloom/gemmloom.hpp"
 #include "support/memo.hpp"
 
 namespace gemmloom::cuda {
@@ -25,8 +21,7 @@ bool start_driver() {
     pthread_atfork(nullptr, nullptr, [] { forked = true; });
     return true;
   } catch (const Error& error) {
-    throw Error(fmt::format("the NVIDIA driver is broken: {}. Repair it, or ask for the emulator",
-                            error.what()));
+    fail("the NVIDIA driver is broken: {}. Repair it, or ask for the emulator", error.what());
   }
 }
 
@@ -51,11 +46,10 @@ CUcontext current_handle() {
 
 bool gpu_present() {
   static const bool present = start_driver();
-  if (forked) {
-    throw Error(
+  if (forked)
+    fail(
         "CUDA was started before this process forked, so it cannot be used here: start child "
         "processes with spawn, or fork before the first use of a GPU");
-  }
   return present;
 }
 
@@ -86,11 +80,9 @@ Context Context::current() {
 void Context::enter() const {
   CUcontext found = current_handle();
   if (found == handle_) return;
-  if (found != nullptr) {
-    throw Error(fmt::format(
-        "this plan was made in a context of GPU {}, but another context is current, on GPU {}",
-        gpu_, current().gpu_));
-  }
+  if (found != nullptr)
+    fail("this plan was made in a context of GPU {}, but another context is current, on GPU {}",
+         gpu_, current().gpu_);
   GEMMLOOM_CU(cuCtxSetCurrent, handle_);
 }
 

@@ -1,11 +1,6 @@
 // The CUDA context that a Device belongs to. gemmloom makes none of its own: it uses the caller's.
 #pragma once
 
-#include <string>
-
-#include <functional>
-#include <optional>
-#include "backend/cuda/context.hpp"
 #include "backend/cuda/driver.hpp"
 #include "backend/workspace.hpp"
 

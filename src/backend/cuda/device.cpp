@@ -1,14 +1,8 @@
-#include "backend/cuda/device.hpp"
+#include "backend/runtime.hpp"
 
-#include <fmt/core.h>
-
-#include "backend/cuda/context.hpp"
-#include "backend/cuda/driver.hpp"
 #include "backend/cuda/kernel.hpp"
-#include "backend/probe.hpp"
-#include "backend/refusals.hpp"
+#include "backend/gpu.hpp"
 #include "support/log.hpp"
-#include "support/memo.hpp"
 
 namespace gemmloom::cuda {
 namespace {
@@ -30,24 +24,19 @@ Chip measure_chip(const Context& context) {
       clusters += fmt::format(", {}", chip.resident_clusters[size]);
     }
   }
-  note_if_untuned(chip);
   log_line("{} is taken as {}; resident clusters of size 1 and up: {}", context.gpu_name(),
            chip.name, clusters);
   return chip;
 }
 
-class Gpu final : public Device {
+class Gpu final : public AnyGpu {
  public:
   explicit Gpu(const Context& context)
-      : context_(context), chip_(measure_chip(context)), workspaces_(make_workspaces(context)) {}
+      : AnyGpu(measure_chip(context), make_workspaces(context)), context_(context) {}
 
-  [[nodiscard]] const Chip& chip() const override { return chip_; }
-  [[nodiscard]] bool emulated() const override { return false; }
-  [[nodiscard]] std::string name() const override { return context_.gpu_name(); }
-
-  std::shared_ptr<const Kernel> load(const KernelSource& source) override {
-    return kernels_.get(jit::fingerprint(source),
-                        [&] { return std::make_shared<GpuKernel>(context_, chip_, source); });
+  [[nodiscard]] std::shared_ptr<const Kernel> make_kernel(
+      const KernelSource& source) const override {
+    return std::make_shared<GpuKernel>(context_, chip(), source);
   }
 
   [[nodiscard]] detail::TensorMap map_tensor(const TensorShape& shape,
@@ -134,9 +123,6 @@ class Gpu final : public Device {
 
  private:
   Context context_;
-  Chip chip_;
-  Memo<std::string, std::shared_ptr<const Kernel>> kernels_;
-  std::unique_ptr<Workspaces> workspaces_;
 };
 
 }  // namespace

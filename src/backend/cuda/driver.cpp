@@ -1,8 +1,6 @@
 #include "backend/cuda/driver.hpp"
 
-#include <fmt/core.h>
-
-#include "backend/refusals.hpp"
+#include "backend/gpu.hpp"
 
 namespace gemmloom::cuda {
 
@@ -12,14 +10,13 @@ const SharedLibrary& driver_library() {
   return library;
 }
 
-void fail(CUresult result, std::string_view call) {
+void fail_call(CUresult result, std::string_view call) {
   const char* name = nullptr;
   const char* meaning = nullptr;
   if (GEMMLOOM_DRIVER(cuGetErrorName)(result, &name) != CUDA_SUCCESS ||
-      GEMMLOOM_DRIVER(cuGetErrorString)(result, &meaning) != CUDA_SUCCESS) {
-    throw Error(fmt::format("{} failed with CUDA error {}", call, static_cast<int>(result)));
-  }
-  throw Error(fmt::format("{} failed: {} ({})", call, meaning, name));
+      GEMMLOOM_DRIVER(cuGetErrorString)(result, &meaning) != CUDA_SUCCESS)
+    fail("{} failed with CUDA error {}", call, static_cast<int>(result));
+  fail("{} failed: {} ({})", call, meaning, name);
 }
 
 void check_allocation(CUresult result, std::size_t bytes) {

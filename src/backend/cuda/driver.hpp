@@ -3,11 +3,6 @@
 
 #include <cuda.h>
 
-#include <bit>
-#include <cstddef>
-#include <string>
-#include <string_view>
-
 #include "jit/compile.hpp"
 #include "support/shared_library.hpp"
 
@@ -26,10 +21,10 @@ namespace gemmloom::cuda {
 
 const SharedLibrary& driver_library();
 
-[[noreturn]] void fail(CUresult result, std::string_view call);
+[[noreturn]] void fail_call(CUresult result, std::string_view call);
 
 inline void check(CUresult result, std::string_view call) {
-  if (result != CUDA_SUCCESS) fail(result, call);
+  if (result != CUDA_SUCCESS) fail_call(result, call);
 }
 
 /// As `check`, but running out of memory gets a message with the sizes.

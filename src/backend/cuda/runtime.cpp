@@ -1,7 +1,7 @@
 #include <cudaTypedefs.h>
 
-#include "backend/cuda/device.hpp"
 #include "backend/cuda/driver.hpp"
+#include "backend/runtime.hpp"
 
 namespace gemmloom::cuda {
 namespace {

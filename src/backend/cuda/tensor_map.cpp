@@ -1,23 +1,19 @@
 #include "backend/cuda/driver.hpp"
 
-#include <fmt/ranges.h>
-
-#include "gemmloom/gemmloom.hpp"
-
 namespace gemmloom::cuda {
 namespace {
 
-CUtensorMapDataType data_type(detail::Type type) {
+CUtensorMapDataType data_type(Type type) {
   switch (type) {
-    case detail::Type::bf16:
+    case Type::bf16:
       return CU_TENSOR_MAP_DATA_TYPE_BFLOAT16;
-    case detail::Type::f16:
+    case Type::f16:
       return CU_TENSOR_MAP_DATA_TYPE_FLOAT16;
-    case detail::Type::tf32:
+    case Type::tf32:
       return CU_TENSOR_MAP_DATA_TYPE_TFLOAT32;
-    case detail::Type::f32:
+    case Type::f32:
       return CU_TENSOR_MAP_DATA_TYPE_FLOAT32;
-    case detail::Type::f64:
+    case Type::f64:
       return CU_TENSOR_MAP_DATA_TYPE_FLOAT64;
     default:  // codes travel as bytes
       return CU_TENSOR_MAP_DATA_TYPE_UINT8;
@@ -35,7 +31,7 @@ CUtensorMapSwizzle swizzle(int bytes) {
     case 128:
       return CU_TENSOR_MAP_SWIZZLE_128B;
     default:
-      throw Error(fmt::format("a tensor map has no swizzle of {} bytes", bytes));
+      fail("a tensor map has no swizzle of {} bytes", bytes);
   }
 }
 
@@ -51,10 +47,11 @@ detail::TensorMap encode_tensor_map(const TensorShape& shape, const void* first)
       swizzle(shape.swizzle_bytes), CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
       CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   if (result != CUDA_SUCCESS) {
-    fail(result,
-         fmt::format("mapping the tensor at {} (extents {}; strides {}; box {}; swizzle {})", first,
-                     fmt::join(shape.extents, ", "), fmt::join(shape.stride_bytes, ", "),
-                     fmt::join(shape.box, ", "), shape.swizzle_bytes));
+    fail_call(
+        result,
+        fmt::format("mapping the tensor at {} (extents {}; strides {}; box {}; swizzle {})", first,
+                    fmt::join(shape.extents, ", "), fmt::join(shape.stride_bytes, ", "),
+                    fmt::join(shape.box, ", "), shape.swizzle_bytes));
   }
   return std::bit_cast<detail::TensorMap>(map);
 }

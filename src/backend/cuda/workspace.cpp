@@ -3,9 +3,7 @@
 #include "backend/cuda/context.hpp"
 
 #include <cudaTypedefs.h>
-#include <bit>
 #include <list>
-#include <memory>
 #include <thread>
 
 namespace gemmloom::cuda {
@@ -116,7 +114,7 @@ std::optional<Capture> Capture::of(void* stream) {
                  nullptr),
         "asking what a stream captures");
   if (status == CU_STREAM_CAPTURE_STATUS_INVALIDATED) {
-    fail(CUDA_ERROR_STREAM_CAPTURE_INVALIDATED, "capturing a graph");
+    fail_call(CUDA_ERROR_STREAM_CAPTURE_INVALIDATED, "capturing a graph");
   }
   return status == CU_STREAM_CAPTURE_STATUS_ACTIVE ? std::optional(capture) : std::nullopt;
 }

@@ -1,7 +1,4 @@
-#include "backend/emulator/amd_matrix.hpp"
-
-#include <algorithm>
-#include <utility>
+#include "backend/emulator/matrix_units.hpp"
 
 #include "backend/emulator/amd_layouts.hpp"
 #include "backend/emulator/elements.hpp"
@@ -54,7 +51,7 @@ void unpack_codes(std::span<const Lane> wave, Side side, int first_k,
                   float (&values)[Rows][Depth]) {
   constexpr int run = 8;  // no lane holds fewer neighbours
   const WaveMultiply& instruction = wave[0].given<Operands>().instruction;
-  const detail::Type type = input_of(instruction, side);
+  const Type type = input_of(instruction, side);
   const CodeValues& table = code_values(type);
   for (int k = 0; k < Depth; k += run) {
     for (int row = 0; row < Rows; ++row) {
@@ -93,8 +90,8 @@ void add_block(std::span<const Lane> wave, int block, double (&totals)[Rows][Row
 template <int Rows, int K>
 void multiply_codes(std::span<const Lane> wave) {
   constexpr int depth = std::min(K, scale_block);
-  constexpr WaveMultiply shape{detail::Target::gfx950, detail::Type::int8, Rows, K};
-  const bool integers = wave[0].given<Operands>().instruction.input == detail::Type::int8;
+  constexpr WaveMultiply shape{Target::gfx950, Type::int8, Rows, K};
+  const bool integers = wave[0].given<Operands>().instruction.input == Type::int8;
   double totals[Rows][Rows] = {};
   for (int block = 0; block < K / depth; ++block) add_block<Rows, depth>(wave, block, totals);
   for (int row = 0; row < Rows; ++row) {

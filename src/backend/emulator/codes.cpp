@@ -1,8 +1,4 @@
-#include "backend/emulator/codes.hpp"
-
-#include <cmath>
-#include <cstdint>
-#include <limits>
+#include "backend/emulator/elements.hpp"
 
 namespace gemmloom::emulator {
 namespace {

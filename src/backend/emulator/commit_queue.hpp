@@ -1,10 +1,8 @@
 // Asynchronous operations in the groups that `commit` closes and `wait_group` counts.
 #pragma once
 
-#include <utility>
-#include <vector>
-
 #include "gemmloom/kernel/core/numbers.hpp"
+#include "support/basics.hpp"
 
 namespace gemmloom::emulator {
 

@@ -1,11 +1,5 @@
 #include "backend/emulator/device.hpp"
 
-#include <fmt/format.h>
-
-#include <cstdlib>
-#include <cstring>
-
-#include "backend/emulator/kernel.hpp"
 #include "backend/emulator/tensor_map.hpp"
 #include "jit/compile.hpp"
 #include "support/memo.hpp"
@@ -15,11 +9,11 @@ namespace {
 
 class Emulator final : public Device {
  public:
-  Emulator(Chip chip, Settings settings) : chip_(std::move(chip)), settings_(std::move(settings)) {}
+  Emulator(Chip chip, Settings settings)
+      : Device(std::move(chip)), settings_(std::move(settings)) {}
 
-  [[nodiscard]] const Chip& chip() const override { return chip_; }
   [[nodiscard]] bool emulated() const override { return true; }
-  [[nodiscard]] std::string name() const override { return "CPU emulator of " + chip_.name; }
+  [[nodiscard]] std::string name() const override { return "CPU emulator of " + chip().name; }
 
   std::shared_ptr<const Kernel> load(const KernelSource& source) override {
     // Shared by all emulators, and never destroyed: another thread may be running a kernel at exit.
@@ -27,7 +21,7 @@ class Emulator final : public Device {
     const Program& program = programs.get(jit::fingerprint(source), [&] {
       return load_program(jit::compile_for_emulator(source).image, source.name);
     });
-    return make_kernel(program, chip_, settings_);
+    return make_kernel(program, chip(), settings_);
   }
   [[nodiscard]] detail::TensorMap map_tensor(const TensorShape& shape,
                                              const void* first) const override {
@@ -46,9 +40,8 @@ class Emulator final : public Device {
 
   Memory allocate(std::size_t bytes) override {
     void* memory = nullptr;
-    if (posix_memalign(&memory, 256, std::max<std::size_t>(bytes, 1)) != 0) {
-      throw Error(fmt::format("out of host memory: cannot allocate {} bytes", bytes));
-    }
+    if (posix_memalign(&memory, 256, std::max<std::size_t>(bytes, 1)) != 0)
+      fail("out of host memory: cannot allocate {} bytes", bytes);
     return {static_cast<std::byte*>(memory), [](std::byte* first) { std::free(first); }};
   }
   void copy(void* to, const void* from, std::size_t bytes) override {
@@ -60,7 +53,6 @@ class Emulator final : public Device {
   void synchronize() override {}
 
  private:
-  Chip chip_;
   Settings settings_;
 };
 

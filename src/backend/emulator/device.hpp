@@ -1,12 +1,6 @@
 // The CPU emulator as a Device. Its kernels run on host memory, before `launch` returns.
 #pragma once
 
-#include <cstdint>
-#include <memory>
-#include <optional>
-#include <vector>
-
-#include "backend/device.hpp"
 #include "backend/emulator/events.hpp"
 
 namespace gemmloom::emulator {
@@ -27,5 +21,18 @@ struct Settings {
 
 /// A launch that breaks a rule of the hardware throws a Fault.
 std::unique_ptr<Device> make_device(const Chip& chip, const Settings& settings = {});
+
+/// A kernel's code in this process.
+struct Program {
+  detail::hooks::Entry entry = nullptr;
+  detail::Footprint footprint{};
+};
+
+/// Loads the kernel `name` from the bytes of a shared object, which stays loaded.
+Program load_program(std::string_view image, const std::string& name);
+
+/// Throws an Error if the program's workgroup does not fit the chip.
+std::shared_ptr<const Kernel> make_kernel(Program program, const Chip& chip,
+                                          const Settings& settings);
 
 }  // namespace gemmloom::emulator

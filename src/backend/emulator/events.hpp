@@ -1,62 +1,33 @@
 // What an emulated kernel does, as an observer sees it, and what can go wrong.
 #pragma once
 
-#include <cstdint>
-#include <span>
-#include <string>
-#include <string_view>
-#include <vector>
-
 #include "backend/device.hpp"
-#include "gemmloom/gemmloom.hpp"
 #include "gemmloom/kernel/arch/hooks.hpp"
+#include "support/text.hpp"
 
 namespace gemmloom::emulator {
 
-using detail::u32;
-using detail::u64;
 using detail::hooks::Site;
 
-enum class Operation : std::uint8_t {
-  load,
-  store,
-  load_acquire,
-  compare_and_swap,
-  wave_broadcast,
-  wave_exchange,
-  mbarrier_init,
-  mbarrier_arrive,
-  send,
-  copy_async,
-  copy_async_commit,
-  tensor_load,
-  tensor_store,
-  tensor_store_commit,
-  load_matrices,
-  store_matrices,
-  multiply,
-  group_multiply,
-  group_commit,
-  touch_registers,
-  wave_multiply,
-  share_in_eights,
-  copy_to_lanes,
-  // From here on, operations only wait or order.
-  barrier,
-  pacing_barrier,
-  wave_sync,
-  cluster_sync,
-  wait_for_earlier_grids,
-  mbarrier_wait,
-  fence_async_proxy,
-  copy_async_wait,
-  tensor_store_wait,
-  group_fence,
-  group_wait,
-};
+/// Declares the enum, and `name_of` for it.
+#define GEMMLOOM_NAMED_ENUM(Enum, ...)                                      \
+  enum class Enum : std::uint8_t { __VA_ARGS__ };                           \
+  inline std::string_view name_of(Enum value) {                             \
+    static const std::vector<std::string> names = split_list(#__VA_ARGS__); \
+    return trim(names.at(static_cast<std::size_t>(value)));                 \
+  }
+
+GEMMLOOM_NAMED_ENUM(Operation, load, store, load_acquire, compare_and_swap, wave_broadcast,
+                    wave_exchange, mbarrier_init, mbarrier_arrive, send, copy_async,
+                    copy_async_commit, tensor_load, tensor_store, tensor_store_commit,
+                    load_matrices, store_matrices, multiply, group_multiply, group_commit,
+                    touch_registers, wave_multiply, share_in_eights, copy_to_lanes,
+                    // From here on, operations only wait or order.
+                    barrier, pacing_barrier, wave_sync, cluster_sync, wait_for_earlier_grids,
+                    mbarrier_wait, fence_async_proxy, copy_async_wait, tensor_store_wait,
+                    group_fence, group_wait)
 
 constexpr bool is_sync(Operation operation) { return operation >= Operation::barrier; }
-std::string_view name_of(Operation operation);
 
 /// One lane's operation. It points into the kernel, and must not outlive it.
 struct Event {
@@ -81,25 +52,10 @@ struct Statement {
 Statement statement_of(const Event& event);
 std::string to_string(const Statement& statement);
 
-enum class Hazard : std::uint8_t {
-  race,
-  unwritten_read,
-  out_of_bounds,
-  misaligned,
-  copy_not_awaited,
-  refill_while_read,
-  pending_registers,
-  missing_proxy_fence,
-  divergent_barrier,
-  deadlock,
-  endless_spin,
-  byte_count,
-  mbarrier_phase,
-  early_global_access,
-  early_exit,
-  invalid_operation,
-};
-std::string_view name_of(Hazard hazard);
+GEMMLOOM_NAMED_ENUM(Hazard, race, unwritten_read, out_of_bounds, misaligned, copy_not_awaited,
+                    refill_while_read, pending_registers, missing_proxy_fence, divergent_barrier,
+                    deadlock, endless_spin, byte_count, mbarrier_phase, early_global_access,
+                    early_exit, invalid_operation)
 
 struct Finding {
   struct Party {
@@ -131,7 +87,7 @@ struct Geometry {
   int cluster_size = 1;
   int threads = 0;
   int shared_bytes = 0;
-  detail::Target target = detail::Target::sm_90a;
+  Target target = Target::sm_90a;
 
   [[nodiscard]] int wave_size() const { return detail::wave_size(target); }
 };

@@ -1,7 +1,4 @@
-#include "backend/emulator/exchange.hpp"
-
-#include <array>
-#include <cstring>
+#include "backend/emulator/lanes.hpp"
 
 namespace gemmloom::emulator {
 
@@ -52,7 +49,7 @@ void exchange_in_eights(Lanes& lanes, void* all, const void* mine, int bytes) {
   }
   const Offer offer{all, mine, bytes};
   lanes.together(lanes.wave(), &offer, [&](std::span<Lane> wave) {
-    lanes.require_whole(lanes.wave(), detail::round_up(static_cast<int>(wave.size()), run));
+    lanes.require_whole(lanes.wave(), round_up(static_cast<int>(wave.size()), run));
     lanes.require_same(wave, offer, "lanes of one wave share different amounts");
     for (std::size_t first = 0; first < wave.size(); first += run) {
       const std::span<Lane> eight = wave.subspan(first, run);

@@ -7,10 +7,6 @@
 #include <sys/mman.h>
 #include <ucontext.h>
 
-#include <vector>
-
-#include "gemmloom/gemmloom.hpp"
-
 namespace gemmloom::emulator {
 namespace {
 
@@ -47,9 +43,8 @@ Fibre::Fibre(std::size_t index) {
   void* mapping = mmap(nullptr, guard_bytes + stack_bytes, PROT_READ | PROT_WRITE,
                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_STACK, -1, 0);
   if (mapping != MAP_FAILED) mapping_.reset(mapping);
-  if (!mapping_ || mprotect(mapping, guard_bytes, PROT_NONE) != 0) {
-    throw Error("the emulator is out of memory for its lanes' stacks");
-  }
+  if (!mapping_ || mprotect(mapping, guard_bytes, PROT_NONE) != 0)
+    fail("the emulator is out of memory for its lanes' stacks");
   ucontext_t context;
   getcontext(&context);
   context.uc_stack.ss_sp = static_cast<std::byte*>(mapping) + guard_bytes;

@@ -2,8 +2,8 @@
 #pragma once
 
 #include <csetjmp>
-#include <cstddef>
-#include <memory>
+
+#include "support/basics.hpp"
 
 namespace gemmloom::emulator {
 

@@ -1,14 +1,10 @@
-#include "backend/emulator/group_matrix.hpp"
-
-#include <algorithm>
-#include <tuple>
+#include "backend/emulator/matrix_units.hpp"
 
 #include "backend/emulator/elements.hpp"
 
 namespace gemmloom::emulator {
 namespace {
 
-using detail::Type;
 using detail::hooks::GroupMultiply;
 
 constexpr int group_rows = 64;

@@ -1,8 +1,5 @@
 // The kernel's hooks: each hands its operation to a unit of the calling thread's cluster.
-#include <algorithm>
-
 #include "backend/emulator/cluster.hpp"
-#include "backend/emulator/exchange.hpp"
 
 namespace gemmloom::emulator {
 namespace {
@@ -21,7 +18,7 @@ constexpr bool writes_memory(Operation operation) {
 }
 
 /// Whether the operation is one of the target's maker's. Its unit checks sizes and shapes.
-constexpr bool exists_on(detail::Target target, Operation operation) {
+constexpr bool exists_on(Target target, Operation operation) {
   switch (operation) {
     case Operation::load:
     case Operation::store:
@@ -243,7 +240,7 @@ class Hooks final : public detail::hooks::Machine {
       c.wave_matrix.move(Use::write, const_cast<u32*>(registers), count, row, transposed);
     });
   }
-  void multiply(detail::Type a_input, detail::Type b_input, void* d, const void* a, const void* b,
+  void multiply(Type a_input, Type b_input, void* d, const void* a, const void* b,
                 Site site) override {
     perform<Operation::multiply>(
         site, [&](Cluster& c) { c.wave_matrix.multiply(a_input, b_input, d, a, b); });

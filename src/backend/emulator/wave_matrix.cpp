@@ -1,11 +1,9 @@
-#include "backend/emulator/wave_matrix.hpp"
+#include "backend/emulator/matrix_units.hpp"
 
 #include "backend/emulator/elements.hpp"
 
 namespace gemmloom::emulator {
 namespace {
-
-using detail::Type;
 
 constexpr int matrix_lanes = 32;
 constexpr int matrix_rows = 8;
@@ -74,8 +72,7 @@ void WaveMatrixUnit::move(Use use, u32* registers, int count, Shared row, bool t
 }
 
 void WaveMatrixUnit::multiply(Type a_input, Type b_input, void* d, const void* a, const void* b) {
-  if (!nvidia_takes(a_input, b_input) ||
-      (detail::is_fp8(a_input) && target_ == detail::Target::sm_80)) {
+  if (!nvidia_takes(a_input, b_input) || (detail::is_fp8(a_input) && target_ == Target::sm_80)) {
     lanes_.fail(Hazard::invalid_operation, "{} has no mma.sync for these types",
                 detail::name_of(target_));
   }

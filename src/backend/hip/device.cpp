@@ -1,13 +1,8 @@
-#include "backend/hip/device.hpp"
+#include "backend/runtime.hpp"
 
-#include <fmt/core.h>
-
-#include <algorithm>
-
+#include "backend/gpu.hpp"
 #include "backend/hip/library.hpp"
-#include "backend/refusals.hpp"
 #include "support/log.hpp"
-#include "support/memo.hpp"
 
 namespace gemmloom::hip {
 namespace {
@@ -21,8 +16,7 @@ bool start_runtime() {
     check(result, "hipGetDeviceCount");
     return count > 0;
   } catch (const Error& error) {
-    throw Error(fmt::format("the HIP runtime is broken: {}. Repair it, or ask for the emulator",
-                            error.what()));
+    fail("the HIP runtime is broken: {}. Repair it, or ask for the emulator", error.what());
   }
 }
 
@@ -31,7 +25,7 @@ hipDeviceProp_tR0000 properties_of(int gpu) {
   try {
     GEMMLOOM_HIP(hipGetDevicePropertiesR0000, &properties, gpu);
   } catch (const Error& error) {
-    throw Error(fmt::format("{}. gemmloom needs ROCm 6 or later", error.what()));
+    fail("{}. gemmloom needs ROCm 6 or later", error.what());
   }
   return properties;
 }
@@ -48,7 +42,6 @@ Chip measure_chip(const hipDeviceProp_tR0000& properties) {
   chip.sms = units;
   chip.resident_clusters = {0, units};
   chip.shared_bytes = static_cast<int>(properties.sharedMemPerBlock);
-  note_if_untuned(chip);
   log_line("{} is taken as {}, with {} compute units on {} dies", properties.name, chip.name, units,
            dies);
   return chip;
@@ -67,15 +60,15 @@ class GpuKernel final : public Kernel {
 
   void launch(const Launch& launch) const override {
     if (launch.workgroups == 0) return;
-    if (launch.cluster_size != 1) throw Error("AMD GPUs have no clusters");
+    if (launch.cluster_size != 1) fail("AMD GPUs have no clusters");
     const OnGpu current(gpu_);
     void* params = const_cast<std::byte*>(launch.params.data());
     const hipError_t result = GEMMLOOM_HIP_UNCHECKED(hipModuleLaunchKernel)(
         function_, launch.workgroups, 1, 1, footprint_.threads, 1, 1, footprint_.shared_bytes,
         static_cast<hipStream_t>(launch.stream), &params, nullptr);
     if (result != hipSuccess) {
-      fail(result, fmt::format("launching {} on {} workgroups of {} threads", name_,
-                               launch.workgroups, footprint_.threads));
+      fail_call(result, fmt::format("launching {} on {} workgroups of {} threads", name_,
+                                    launch.workgroups, footprint_.threads));
     }
   }
 
@@ -86,26 +79,19 @@ class GpuKernel final : public Kernel {
   hipFunction_t function_ = nullptr;
 };
 
-class Gpu final : public Device {
+class Gpu final : public AnyGpu {
  public:
   Gpu(int gpu, const hipDeviceProp_tR0000& properties)
-      : gpu_(gpu),
-        name_(properties.name),
-        chip_(measure_chip(properties)),
-        workspaces_(make_workspaces(gpu)) {}
+      : AnyGpu(measure_chip(properties), make_workspaces(gpu)), gpu_(gpu) {}
 
-  [[nodiscard]] const Chip& chip() const override { return chip_; }
-  [[nodiscard]] bool emulated() const override { return false; }
-  [[nodiscard]] std::string name() const override { return name_; }
-
-  std::shared_ptr<const Kernel> load(const KernelSource& source) override {
-    return kernels_.get(jit::fingerprint(source),
-                        [&] { return std::make_shared<GpuKernel>(gpu_, chip_, source); });
+  [[nodiscard]] std::shared_ptr<const Kernel> make_kernel(
+      const KernelSource& source) const override {
+    return std::make_shared<GpuKernel>(gpu_, chip(), source);
   }
 
   [[nodiscard]] detail::TensorMap map_tensor(const TensorShape& /*shape*/,
                                              const void* /*first*/) const override {
-    throw Error("AMD GPUs have no tensor maps");
+    fail("AMD GPUs have no tensor maps");
   }
 
   void require_reachable(const void* pointer, std::string_view what, void* stream) const override {
@@ -174,10 +160,6 @@ class Gpu final : public Device {
 
  private:
   int gpu_;
-  std::string name_;
-  Chip chip_;
-  Memo<std::string, std::shared_ptr<const Kernel>> kernels_;
-  std::unique_ptr<Workspaces> workspaces_;
 };
 
 }  // namespace

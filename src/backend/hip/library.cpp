@@ -1,11 +1,8 @@
 #include "backend/hip/library.hpp"
 
 #include <dlfcn.h>
-#include <fmt/core.h>
 
-#include <cstdlib>
-
-#include "backend/refusals.hpp"
+#include "backend/gpu.hpp"
 
 namespace gemmloom::hip {
 namespace {
@@ -30,10 +27,9 @@ const SharedLibrary& library() {
   return hip;
 }
 
-void fail(hipError_t result, std::string_view call) {
-  throw Error(fmt::format("{} failed: {} ({})", call,
-                          GEMMLOOM_HIP_UNCHECKED(hipGetErrorString)(result),
-                          GEMMLOOM_HIP_UNCHECKED(hipGetErrorName)(result)));
+void fail_call(hipError_t result, std::string_view call) {
+  fail("{} failed: {} ({})", call, GEMMLOOM_HIP_UNCHECKED(hipGetErrorString)(result),
+       GEMMLOOM_HIP_UNCHECKED(hipGetErrorName)(result));
 }
 
 void check_allocation(hipError_t result, std::size_t bytes) {

@@ -1,9 +1,6 @@
 // The HIP runtime, opened at run time.
 #pragma once
 
-#include <string>
-#include <string_view>
-
 #include "backend/hip/api.hpp"
 #include "jit/compile.hpp"
 #include "support/shared_library.hpp"
@@ -20,10 +17,10 @@ namespace gemmloom::hip {
 
 const SharedLibrary& library();
 
-[[noreturn]] void fail(hipError_t result, std::string_view call);
+[[noreturn]] void fail_call(hipError_t result, std::string_view call);
 
 inline void check(hipError_t result, std::string_view call) {
-  if (result != hipSuccess) fail(result, call);
+  if (result != hipSuccess) fail_call(result, call);
 }
 
 /// As `check`, but running out of memory gets a message with the sizes.

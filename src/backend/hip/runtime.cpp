@@ -1,4 +1,4 @@
-#include "backend/hip/device.hpp"
+#include "backend/runtime.hpp"
 #include "backend/hip/library.hpp"
 
 namespace gemmloom::hip {

@@ -1,7 +1,5 @@
 // The CUDA back end of a build that has none.
-#include "backend/cuda/device.hpp"
-
-#include "gemmloom/gemmloom.hpp"
+#include "backend/runtime.hpp"
 
 namespace gemmloom::cuda {
 

@@ -1,15 +1,9 @@
 // Builds a kernel for an NVIDIA GPU: a cubin, by NVRTC.
 #include <cuda.h>
-#include <fmt/core.h>
 #include <nvrtc.h>
 
-#include <algorithm>
-#include <cstdlib>
-#include <memory>
-#include <optional>
 #include <sstream>
 
-#include "gemmloom/gemmloom.hpp"
 #include "jit/compiler.hpp"
 #include "support/shared_library.hpp"
 
@@ -96,12 +90,12 @@ const SharedLibrary& library() { return choice().library.value(); }
 
 void check(nvrtcResult result) {
   if (result == NVRTC_SUCCESS) return;
-  throw Error(fmt::format("NVRTC failed: {}", GEMMLOOM_NVRTC(nvrtcGetErrorString)(result)));
+  fail("NVRTC failed: {}", GEMMLOOM_NVRTC(nvrtcGetErrorString)(result));
 }
 
 /// Code runs on later chips of its major version, so an NVRTC that is older than the chip will do.
 std::string target_for(const Chip& chip) {
-  if (chip.target == detail::Target::sm_90a) return "sm_90a";
+  if (chip.target == Target::sm_90a) return "sm_90a";
   int count = 0;
   check(GEMMLOOM_NVRTC(nvrtcGetNumSupportedArchs)(&count));
   std::vector<int> known(count);
@@ -110,8 +104,8 @@ std::string target_for(const Chip& chip) {
        --capability) {
     if (std::ranges::count(known, capability) > 0) return fmt::format("sm_{}", capability);
   }
-  throw Error(fmt::format("{} cannot compile for sm_{}: install a newer NVRTC",
-                          library().file().string(), chip.compute_capability));
+  fail("{} cannot compile for sm_{}: install a newer NVRTC", library().file().string(),
+       chip.compute_capability);
 }
 
 /// NVRTC asks the loader for its built-ins by name, which fails for a toolkit that is not on the
@@ -172,12 +166,11 @@ Binary compile(const KernelSource& source, const Headers& headers, const Flags& 
 bool nvrtc_available() { return choice().library.has_value(); }
 
 Compiler nvrtc_compiler(const Chip& chip) {
-  if (!nvrtc_available()) {
-    throw Error(fmt::format(
+  if (!nvrtc_available())
+    fail(
         "GPU kernels are compiled by NVRTC, but {}. Install NVIDIA's wheel of NVRTC or a CUDA "
         "toolkit, of 12.5 or later, or set GEMMLOOM_NVRTC to the path of a libnvrtc.so",
-        choice().failure));
-  }
+        choice().failure);
   const auto [major, minor] = choice().version;
   const std::string target = target_for(chip);
   Flags flags{"-std=c++20", "-default-device", "--no-source-include", "--ptxas-options=-v",

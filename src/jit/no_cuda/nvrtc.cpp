@@ -1,5 +1,4 @@
 // NVRTC in a build that has no CUDA back end.
-#include "gemmloom/gemmloom.hpp"
 #include "jit/compiler.hpp"
 
 namespace gemmloom::jit {
@@ -7,7 +6,7 @@ namespace gemmloom::jit {
 bool nvrtc_available() { return false; }
 
 Compiler nvrtc_compiler(const Chip& /*chip*/) {
-  throw Error("this build cannot compile GPU kernels: install the CUDA toolkit, and build again");
+  fail("this build cannot compile GPU kernels: install the CUDA toolkit, and build again");
 }
 
 }  // namespace gemmloom::jit

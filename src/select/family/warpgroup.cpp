@@ -5,10 +5,6 @@
 namespace gemmloom {
 namespace warpgroup {
 
-using detail::ceil_div;
-using detail::Side;
-using detail::Spec;
-using std::int64_t;
 using Pair = std::array<int, 2>;
 
 void propose(const Tiler& tiler, Spec spec) {
@@ -157,8 +153,8 @@ double step_clocks(const Estimate& of) {
 
 }  // namespace warpgroup
 
-const FamilyRules warpgroup_rules{
-    warpgroup::propose, warpgroup::cost_tile, warpgroup::step_clocks, detail::group_block_registers,
-    [](const detail::Spec& /*spec*/, const Chip& /*chip*/) { return 1; }};
+const FamilyRules warpgroup_rules{warpgroup::propose, warpgroup::cost_tile, warpgroup::step_clocks,
+                                  detail::group_block_registers,
+                                  [](const Spec& /*spec*/, const Chip& /*chip*/) { return 1; }};
 
 }  // namespace gemmloom

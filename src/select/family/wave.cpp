@@ -4,11 +4,6 @@
 
 namespace gemmloom {
 
-using detail::Instruction;
-using detail::PipelineKind;
-using detail::Side;
-using detail::Spec;
-
 namespace wave {
 
 using Pair = std::array<int, 2>;
@@ -62,7 +57,7 @@ void propose(const Tiler& tiler, Spec spec) {
 
 void cost_tile(TileCost& tile, const Spec& spec, const CostConstants& /*c*/) {
   // The chip's peak is that of its fastest family.
-  const bool plain = spec.input == detail::Type::f32 || spec.input == detail::Type::f64;
+  const bool plain = spec.input == Type::f32 || spec.input == Type::f64;
   if (family_of(spec.target).asynchronous && !plain) tile.math /= 0.62;
   if (spec.family().two_shapes)
     tile.math *= real(amd_depths(spec.target, spec.input, spec.mma_rows).most) / spec.mma_k;
@@ -104,18 +99,18 @@ double step_clocks(const Estimate& of) {
 }  // namespace wave
 
 const FamilyRules wave_rules{wave::propose, wave::cost_tile, wave::step_clocks,
-                             [](const detail::Spec& spec) { return spec.sums_per_lane(); },
+                             [](const Spec& spec) { return spec.sums_per_lane(); },
                              wave::workgroups_per_sm};
 
 // The margins are what clang was seen to need.
-bool strains_amd_compiler(const detail::Spec& spec) {
+bool strains_amd_compiler(const Spec& spec) {
   if (!is_amd(spec.target)) return false;
   const bool gathers = spec.a_major == detail::Major::mn || spec.b_major == detail::Major::mn;
-  const bool widens = spec.instruction == Instruction::dpp && spec.input == detail::Type::bf16;
+  const bool widens = spec.instruction == Instruction::dpp && spec.input == Type::bf16;
   const bool codes = spec.promotes || spec.decodes(Side::a) || spec.decodes(Side::b);
   const detail::Needs needs = needs_of(spec);
   const double margin = 1.2 + 0.1 * needs.fragment_tiles + (gathers ? 0.6 : 0) + (codes ? 0.6 : 0) +
-                        (widens ? 0.6 : 0) + (spec.target == detail::Target::gfx1100 ? 0.2 : 0);
+                        (widens ? 0.6 : 0) + (spec.target == Target::gfx1100 ? 0.2 : 0);
   const int sums = spec.sums_per_lane() * spec.sum_bytes() / 4;
   const double others = (tile_registers(spec, needs) - sums) * margin + 40;
   const int phases = spec.pipeline == PipelineKind::async ? 1 : spec.stages;

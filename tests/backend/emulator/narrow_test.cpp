@@ -9,15 +9,13 @@
 #include <random>
 
 #include "backend/emulator/amd_layouts.hpp"
-#include "backend/emulator/codes.hpp"
 #include "backend/emulator/elements.hpp"
 #include "backend/emulator/narrow_kernels.hpp"
 #include "backend/emulator/small_integers.hpp"
-#include "check/amd/code_object.hpp"
-#include "check/amd/waits.hpp"
+#include "check/amd/code.hpp"
 #include "check/checker.hpp"
+#include "check/sass.hpp"
 #include "jit/compile.hpp"
-#include "jit/ptxas_report.hpp"
 #include "support/amd_tools.hpp"
 #include "support/hand_kernel.hpp"
 
@@ -258,7 +256,7 @@ TEST_P(NarrowKernel, CompilesForTheGpu) {
   if (is_amd(chip.target)) {
     expect_readable(binary, chip.target);
   } else {
-    EXPECT_FALSE(jit::read_ptxas_report(binary.log).serialized_wgmma) << binary.log;
+    EXPECT_FALSE(check::read_ptxas_report(binary.log).serialized_wgmma) << binary.log;
   }
 }
 

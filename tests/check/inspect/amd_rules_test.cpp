@@ -5,8 +5,7 @@
 #include <sstream>
 
 #include "check/amd/barriers.hpp"
-#include "check/amd/hot_loop.hpp"
-#include "check/amd/waits.hpp"
+#include "check/amd/code.hpp"
 #include "gemmloom/gemmloom.hpp"
 
 namespace gemmloom::check::amd {

@@ -1,12 +1,6 @@
 #include "check/amd/audit.hpp"
 
-#include <fmt/format.h>
-
-#include <algorithm>
-
 #include "check/amd/barriers.hpp"
-#include "check/amd/hot_loop.hpp"
-#include "check/amd/waits.hpp"
 #include "gemmloom/kernel/block/instruction.hpp"
 
 namespace gemmloom::check::amd {

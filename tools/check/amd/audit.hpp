@@ -1,13 +1,8 @@
 // Checks that the compiler has kept an AMD kernel's schedule.
 #pragma once
 
-#include <string>
-#include <string_view>
-#include <vector>
-
-#include "check/amd/code_object.hpp"
+#include "check/amd/code.hpp"
 #include "check/amd/traces.hpp"
-#include "check/sass.hpp"
 
 namespace gemmloom::check::amd {
 

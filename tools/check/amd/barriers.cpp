@@ -1,9 +1,5 @@
 #include "check/amd/barriers.hpp"
 
-#include <algorithm>
-#include <optional>
-#include <utility>
-
 namespace gemmloom::check::amd {
 namespace {
 

@@ -1,10 +1,6 @@
 // Finds the emulator's traces in the machine code, as paths from barrier to barrier.
 #pragma once
 
-#include <map>
-#include <optional>
-#include <set>
-
 #include "check/amd/code.hpp"
 #include "check/amd/traces.hpp"
 

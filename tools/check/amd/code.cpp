@@ -1,12 +1,8 @@
 #include "check/amd/code.hpp"
+#include "support/files.hpp"
+#include "support/process.hpp"
 
-#include <algorithm>
-#include <cstdlib>
-#include <map>
-#include <optional>
 #include <sstream>
-
-#include "gemmloom/gemmloom.hpp"
 
 namespace gemmloom::check::amd {
 namespace {
@@ -50,6 +46,42 @@ FlowGraph follow_jumps(std::vector<Instruction>& code, const std::map<std::strin
   return flow;
 }
 
+std::string output_of(std::string_view tool, std::vector<std::string> arguments) {
+  const auto program = find_program(tool);
+  if (!program) fail("AMD code is read with {}, which is not on PATH: install llvm-22", tool);
+  ProgramResult result = run_program(*program, std::move(arguments));
+  if (result.status != 0) fail("{} failed: {}", tool, result.output);
+  return std::move(result.output);
+}
+
+/// Drops the file's name from the top, and the compiler's padding from the end.
+std::string trimmed(std::string listing) {
+  listing.erase(0, listing.find("\n0") + 1);
+  while (listing.size() > 1) {
+    const std::size_t start = listing.rfind('\n', listing.size() - 2) + 1;
+    const std::string_view last = std::string_view(listing).substr(start);
+    if (!last.starts_with("\ts_nop") && !last.starts_with("\ts_code_end")) break;
+    listing.erase(start);
+  }
+  return listing;
+}
+
+Resources resources_in(const std::string& notes) {
+  const auto field = [&](std::string_view name) {
+    const std::size_t at = notes.find(name);
+    if (at == std::string::npos) fail("the kernel's metadata has no {}", name);
+    return static_cast<int>(std::strtol(&notes[at + name.size() + 1], nullptr, 10));
+  };
+  // Only CDNA has AGPRs, and it includes them in the count of VGPRs.
+  const int agprs = notes.find(".agpr_count") != std::string::npos ? field(".agpr_count") : 0;
+  return {.vgprs = field(".vgpr_count") - agprs,
+          .agprs = agprs,
+          .sgprs = field(".sgpr_count"),
+          .spilled_vgprs = field(".vgpr_spill_count"),
+          .spilled_sgprs = field(".sgpr_spill_count"),
+          .scratch_bytes = field(".private_segment_fixed_size")};
+}
+
 }  // namespace
 
 Code parse(std::string_view listing, detail::Target target) {
@@ -69,9 +101,16 @@ Code parse(std::string_view listing, detail::Target target) {
     code.instructions.push_back(decode(std::string_view(line).substr(first, end - first),
                                        std::strtoull(&line[comment + 2], nullptr, 16), target));
   }
-  if (code.instructions.empty()) throw Error("the disassembly has no instructions");
+  if (code.instructions.empty()) fail("the disassembly has no instructions");
   code.flow = follow_jumps(code.instructions, labels);
   return code;
+}
+
+CodeObject open_code_object(const Binary& binary) {
+  TemporaryFolder folder;
+  const std::string file = folder.add("kernel.co", binary.image);
+  return {trimmed(output_of("llvm-objdump-22", {"-d", "--symbolize-operands", file})),
+          resources_in(output_of("llvm-readelf-22", {"--notes", file}))};
 }
 
 }  // namespace gemmloom::check::amd

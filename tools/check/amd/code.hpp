@@ -1,11 +1,8 @@
-// An AMD kernel's instructions and their control flow, from its disassembly.
+// An AMD kernel's instructions and their control flow, and what can be read from those.
 #pragma once
 
-#include <string_view>
-#include <vector>
-
 #include "check/amd/instruction.hpp"
-#include "check/flow_graph.hpp"
+#include "check/sass.hpp"
 
 namespace gemmloom::check::amd {
 
@@ -20,5 +17,42 @@ struct Code {
 /// A line is "address <LABEL>:" or "OPCODE operands // address: encoding". A jump that cannot be
 /// followed is Kind::opaque. Throws an Error if there are no instructions.
 Code parse(std::string_view listing, detail::Target target);
+
+/// From the kernel's metadata.
+struct Resources {
+  int vgprs = 0, agprs = 0, sgprs = 0;
+  int spilled_vgprs = 0, spilled_sgprs = 0;
+  int scratch_bytes = 0;  // of one lane
+};
+
+struct CodeObject {
+  std::string listing;
+  Resources resources;
+};
+
+/// Throws an Error if llvm-objdump-22 or llvm-readelf-22 is missing or fails.
+CodeObject open_code_object(const Binary& binary);
+
+struct HotLoop {
+  /// Of its body, always the same kinds in the same order. All are 0 if there is no such loop.
+  std::vector<InstructionCount> counts;
+  /// The most on one trip round it.
+  int multiplies = 0;
+  /// How many barriers each such trip passes.
+  std::set<int> barriers;
+};
+
+/// Multiplies are matrix instructions if `by_matrix`, and else one lane's multiply-adds.
+HotLoop measure_hot_loop(const Code& code, bool by_matrix);
+
+/// Each maps an instruction to an earlier one that no wait has covered.
+struct Unawaited {
+  /// It names a register that the earlier one has yet to fill.
+  std::map<int, int> uses;
+  /// It is a barrier, and the earlier one reads or writes LDS.
+  std::map<int, int> barriers;
+};
+
+Unawaited find_unawaited(const Code& code);
 
 }  // namespace gemmloom::check::amd

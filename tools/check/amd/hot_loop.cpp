@@ -1,7 +1,4 @@
-#include "check/amd/hot_loop.hpp"
-
-#include <array>
-#include <utility>
+#include "check/amd/code.hpp"
 
 namespace gemmloom::check::amd {
 namespace {

@@ -1,13 +1,7 @@
 #include "check/amd/instruction.hpp"
 
-#include <fmt/core.h>
-
-#include <algorithm>
 #include <cctype>
-#include <cstdlib>
 #include <initializer_list>
-#include <map>
-#include <optional>
 
 namespace gemmloom::check::amd {
 namespace {

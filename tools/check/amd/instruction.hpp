@@ -1,13 +1,8 @@
 // What the audit needs to know of one AMD instruction.
 #pragma once
 
-#include <array>
-#include <cstdint>
-#include <string>
-#include <string_view>
-#include <vector>
-
 #include "gemmloom/kernel/core/target.hpp"
+#include "support/basics.hpp"
 
 namespace gemmloom::check::amd {
 

@@ -1,9 +1,5 @@
 #include "check/amd/traces.hpp"
 
-#include <algorithm>
-#include <span>
-#include <utility>
-
 namespace gemmloom::check::amd {
 namespace {
 

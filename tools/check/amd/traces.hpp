@@ -1,9 +1,6 @@
 // What each wave does to LDS between barriers, as the emulator sees it.
 #pragma once
 
-#include <set>
-#include <vector>
-
 #include "check/check.hpp"
 
 namespace gemmloom::check::amd {

@@ -1,7 +1,4 @@
-#include "check/amd/waits.hpp"
-
-#include <algorithm>
-#include <set>
+#include "check/amd/code.hpp"
 
 namespace gemmloom::check::amd {
 namespace {

@@ -1,8 +1,5 @@
 #include <cublasLt.h>
-#include <fmt/core.h>
 
-#include <algorithm>
-#include <memory>
 #include <type_traits>
 
 #include "measure/blas.hpp"
@@ -27,8 +24,7 @@ const SharedLibrary& library() {
 
 void check(cublasStatus_t status, std::string_view call) {
   if (status == CUBLAS_STATUS_SUCCESS) return;
-  throw Error(fmt::format("{} failed: {}", call,
-                          GEMMLOOM_IMPORT(library(), cublasLtGetStatusString)(status)));
+  fail("{} failed: {}", call, GEMMLOOM_IMPORT(library(), cublasLtGetStatusString)(status));
 }
 
 cublasLtHandle_t handle() {
@@ -66,7 +62,7 @@ Owner<cublasLtMatrixLayout_t> layout_of(const ColumnMajor& matrix) {
       GEMMLOOM_LT(cublasLtMatrixLayoutSetAttribute, layout, attribute, &value, sizeof value);
     };
     set(CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, static_cast<std::int32_t>(view.batch));
-    set(CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, std::int64_t{view.batch_stride});
+    set(CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, int64_t{view.batch_stride});
   }
   return owner;
 }
@@ -161,7 +157,7 @@ std::vector<Call> cublas_calls(const Fixture& fixture, int most) {
       (*matmul.*run)(choice.algo, operands, stream);
     });
   }
-  if (calls.empty()) throw Error("cuBLASLt has no kernel for this product");
+  if (calls.empty()) fail("cuBLASLt has no kernel for this product");
   return calls;
 }
 

@@ -1,7 +1,3 @@
-#include <fmt/core.h>
-
-#include <limits>
-
 #include "backend/hip/library.hpp"
 #include "measure/blas.hpp"
 #include "measure/hip/rocblas_api.hpp"
@@ -26,8 +22,7 @@ const SharedLibrary& rocblas() {
 
 void check_status(rocblas_status status, std::string_view call) {
   if (status == rocblas_status_success) return;
-  throw Error(fmt::format("{} failed: {}", call,
-                          GEMMLOOM_IMPORT(rocblas(), rocblas_status_to_string)(status)));
+  fail("{} failed: {}", call, GEMMLOOM_IMPORT(rocblas(), rocblas_status_to_string)(status));
 }
 
 rocblas_datatype type_of(DType dtype) {
@@ -41,8 +36,8 @@ rocblas_operation form_of(const ColumnMajor& matrix) {
   return matrix.transposed ? rocblas_operation_transpose : rocblas_operation_none;
 }
 
-int narrow(std::int64_t count) {
-  if (count > std::numeric_limits<int>::max()) throw Error("rocBLAS takes only 32-bit strides");
+int narrow(int64_t count) {
+  if (count > std::numeric_limits<int>::max()) fail("rocBLAS takes only 32-bit strides");
   return static_cast<int>(count);
 }
 

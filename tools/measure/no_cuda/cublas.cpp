@@ -6,7 +6,7 @@ namespace gemmloom::tools {
 bool cublas_available() { return false; }
 
 std::vector<Call> cublas_calls(const Fixture& /*fixture*/, int /*most*/) {
-  throw Error("cuBLASLt needs a build with the CUDA toolkit");
+  fail("cuBLASLt needs a build with the CUDA toolkit");
 }
 
 }  // namespace gemmloom::tools

@@ -1,19 +1,10 @@
 // A convolution's fields, tensors, calls and references.
-#include <fmt/format.h>
-
-#include <array>
-#include <span>
-
-#include "operations/operations.hpp"
-#include "problem/field_values.hpp"
 #include "support/text.hpp"
 #include "verify/operations/given.hpp"
 #include "verify/workbench.hpp"
 
 namespace gemmloom::tools {
 namespace {
-
-using std::int64_t;
 
 /// The three tensors of a convolution. Each is the result of one of its operations.
 struct Conv {
@@ -26,10 +17,8 @@ struct Conv {
     const auto sizes = [&](const char* name) { return Given::sizes_of(given.text(name), name); };
     settings = {sizes("stride"), sizes("padding"), sizes("dilation"), given.size("conv_groups")};
     const int64_t channels = given.size("channels");
-    if (settings.groups == 0 || channels % settings.groups != 0) {
-      throw Error(fmt::format("conv_groups is {}, which does not divide the {} channels",
-                              settings.groups, channels));
-    }
+    if (settings.groups == 0 || channels % settings.groups != 0)
+      fail("conv_groups is {}, which does not divide the {} channels", settings.groups, channels);
     shapes[x] = {given.size("batch"), channels};
     for (const std::string axis : {"depth", "height", "width"}) {
       if (given.fields.contains(axis) || shapes[x].size() > 2 || axis == "width") {

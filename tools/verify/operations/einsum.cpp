@@ -1,19 +1,11 @@
 // An einsum's fields, tensors, call and reference.
-#include <fmt/format.h>
-
-#include <algorithm>
-#include <array>
 #include <cctype>
-#include <cmath>
 
-#include "operations/operations.hpp"
 #include "verify/operations/given.hpp"
 #include "verify/workbench.hpp"
 
 namespace gemmloom::tools {
 namespace {
-
-using std::int64_t;
 
 /// An einsum of contiguous tensors.
 struct Einsum {
@@ -23,22 +15,20 @@ struct Einsum {
   std::map<char, int64_t> extents;
 
   explicit Einsum(const Given& given) : spec(given.text("spec")) {
-    if (spec.find('.') != std::string::npos) throw Error("spec must name every index: not '...'");
+    if (spec.find('.') != std::string::npos) fail("spec must name every index: not '...'");
     std::string sizes = given.text("sizes");
     for (const char* spaced : {" =", "= "}) {
       while (sizes.find(spaced) != std::string::npos) sizes.replace(sizes.find(spaced), 2, 1, '=');
     }
     for (const std::string& item : items_of(sizes)) {
       if (item.size() < 2 || item[1] != '=' || spec.find(item[0]) == std::string::npos ||
-          !extents.emplace(item[0], Given::size_of(item.substr(2), "a size")).second) {
-        throw Error(fmt::format(
-            "sizes must give each index of the spec once, as in 'b=8 q=64', and not '{}'", item));
-      }
+          !extents.emplace(item[0], Given::size_of(item.substr(2), "a size")).second)
+        fail("sizes must give each index of the spec once, as in 'b=8 q=64', and not '{}'", item);
     }
     const std::size_t arrow = spec.find("->");
     for (std::size_t at = 0; at < spec.size(); ++at) {
       if (std::isalpha(static_cast<unsigned char>(spec[at])) == 0) continue;
-      if (!extents.contains(spec[at])) throw Error(fmt::format("sizes has no {}", spec[at]));
+      if (!extents.contains(spec[at])) fail("sizes has no {}", spec[at]);
       labels.at(at > arrow ? 2 : at > spec.find(',') ? 1 : 0) += spec[at];
     }
     einsum_shape(spec, shape_of(labels[0]), shape_of(labels[1]));  // refuses a malformed spec
@@ -91,7 +81,7 @@ Operation parse_einsum(const Fields& fields) {
   const TensorSizes depth = einsum.shape_of(einsum.summed);
   double terms = 1;
   for (const int64_t extent : depth) terms *= static_cast<double>(extent);
-  if (terms > max_extent) throw Error(fmt::format("a sum can have at most {} terms", max_extent));
+  if (terms > max_extent) fail("a sum can have at most {} terms", max_extent);
   const int64_t columns = shape.empty() ? 1 : std::max<int64_t>(shape.back(), 1);
   const Workload result = given.product(count_of(shape) / columns, columns, 0, shared);
   const DType input = result.problem.input;

@@ -1,17 +1,11 @@
+// Reads any operation's fields, and all of a list's.
 #include "verify/operations/given.hpp"
 
-#include <fmt/format.h>
-
-#include <algorithm>
-#include <cmath>
-
-#include "problem/field_values.hpp"
 #include "support/text.hpp"
 #include "verify/workbench.hpp"
 
 namespace gemmloom::tools {
 
-using std::int64_t;
 using std::to_string;
 
 Given::Given(Fields given, std::string_view taken, const Fields& defaults)
@@ -20,18 +14,17 @@ Given::Given(Fields given, std::string_view taken, const Fields& defaults)
       split_list(fmt::format("op dtype precision config max_sms batch_invariant {}", taken), ' ');
   for (const auto& field : fields) {
     if (std::ranges::count(names, field.first) > 0) continue;
-    throw Error(fmt::format("{} takes no {}", fields.at("op"), field.first));
+    fail("{} takes no {}", fields.at("op"), field.first);
   }
   fields.insert(defaults.begin(), defaults.end());
   const DType dtype = parse_formats(fields).a.codes;
-  if (!is_float(dtype) || is_code(parse_formats(fields).d.codes)) {
-    throw Error(fmt::format("{} needs a dtype and an out_dtype of floats", fields.at("op")));
-  }
+  if (!is_float(dtype) || is_code(parse_formats(fields).d.codes))
+    fail("{} needs a dtype and an out_dtype of floats", fields.at("op"));
   fields["dtype"] = name_of(dtype);
 }
 
 const std::string& Given::text(const std::string& name) const {
-  if (!fields.contains(name)) throw Error(fmt::format("{} is missing", name));
+  if (!fields.contains(name)) fail("{} is missing", name);
   return fields.at(name);
 }
 
@@ -45,7 +38,7 @@ TensorSizes Given::sizes_of(std::string_view text, std::string_view name) {
 
 int64_t Given::size_of(std::string_view text, std::string_view name) {
   const int64_t size = parse_count(text, name);
-  if (size > max_extent) throw Error(fmt::format("{} must be at most {}", name, max_extent));
+  if (size > max_extent) fail("{} must be at most {}", name, max_extent);
   return size;
 }
 
@@ -100,7 +93,7 @@ std::shared_ptr<const Operation> parse_operation(const Fields& fields) {
   if (name == "matmul") {
     for (const Field& field : known_fields()) {
       if (!field.is(Field::of_operations) || !fields.contains(field.column)) continue;
-      throw Error(fmt::format("a product takes no {}: name the operation with op", field.column));
+      fail("a product takes no {}: name the operation with op", field.column);
     }
     return nullptr;
   }
@@ -112,6 +105,34 @@ std::shared_ptr<const Operation> parse_operation(const Fields& fields) {
                                      : name == "conv"            ? parse_conv(own)
                                      : name == "conv_input_grad" ? parse_conv_input_grad(own)
                                                                  : parse_conv_weight_grad(own));
+}
+
+Operation parse_list(const Fields& fields) {
+  const std::string shared = "out_dtype layout alpha activation";
+  const Given given(fields, "sizes " + shared);
+  std::vector<Workload> parts;
+  for (const std::string& item : items_of(given.text("sizes"))) {
+    const TensorSizes sizes = Given::sizes_of(item, "each of M, N and K in sizes");
+    if (sizes.size() != 3) fail("sizes must list products such as 64x32x128, not '{}'", item);
+    parts.push_back(given.product(sizes[0], sizes[1], sizes[2], shared));
+  }
+  if (parts.empty()) fail("sizes must list products, such as 64x32x128,8x8x8");
+  Operation list = named(given, fmt::format("of {} products,", parts.size()), parts[0].problem);
+  for (const Workload& part : parts) list.multiply_adds += multiply_adds(part);
+  list.parts = parts;
+  list.bind = [count = parts.size()](Program& program, const Stage& stage, int set,
+                                     Options options) {
+    std::vector<ListedProduct> products;
+    for (std::size_t i = 0; i < count; ++i) {
+      const Fixture& part = stage.part(i);
+      products.push_back(
+          {part.view(Role::a, set), part.view(Role::b, set), part.view(Role::d, set)});
+    }
+    options.alpha = stage.result().workload().alpha;
+    options.activation = stage.result().workload().problem.activation;
+    add_list(program, products, options);
+  };
+  return list;
 }
 
 }  // namespace gemmloom::tools

@@ -1,8 +1,6 @@
 // What every kind of operation needs to read its fields.
 #pragma once
 
-#include <functional>
-#include <numeric>
 #include "operations/operations.hpp"
 #include "verify/operation.hpp"
 
@@ -15,17 +13,15 @@ class Given {
   Given(Fields given, std::string_view taken, const Fields& defaults = {});
 
   [[nodiscard]] const std::string& text(const std::string& name) const;
-  [[nodiscard]] std::int64_t size(const std::string& name) const {
-    return size_of(text(name), name);
-  }
+  [[nodiscard]] int64_t size(const std::string& name) const { return size_of(text(name), name); }
 
   /// "3" or "3x1".
   [[nodiscard]] static TensorSizes sizes_of(std::string_view text, std::string_view name);
-  static std::int64_t size_of(std::string_view text, std::string_view name);
+  static int64_t size_of(std::string_view text, std::string_view name);
 
   /// A product with these sizes, the fields `own`, and those of the operation that are `kept`.
-  [[nodiscard]] Workload product(std::int64_t m, std::int64_t n, std::int64_t k,
-                                 std::string_view kept, Fields own = {}) const;
+  [[nodiscard]] Workload product(int64_t m, int64_t n, int64_t k, std::string_view kept,
+                                 Fields own = {}) const;
 
   Fields fields;
 };
@@ -46,9 +42,9 @@ Operation parse_conv_input_grad(const Fields& fields);
 Operation parse_conv_weight_grad(const Fields& fields);
 Operation parse_moe(const Fields& fields);
 
-inline std::int64_t count_of(const TensorSizes& shape, std::size_t from = 0) {
-  return std::accumulate(shape.begin() + static_cast<std::ptrdiff_t>(from), shape.end(),
-                         std::int64_t{1}, std::multiplies());
+inline int64_t count_of(const TensorSizes& shape, std::size_t from = 0) {
+  return std::accumulate(shape.begin() + static_cast<std::ptrdiff_t>(from), shape.end(), int64_t{1},
+                         std::multiplies());
 }
 
 inline TensorSizes dense_strides(const TensorSizes& shape) {
@@ -62,14 +58,14 @@ inline void advance(TensorSizes& index, const TensorSizes& shape) {
   for (std::size_t i = shape.size(); i-- > 0 && ++index[i] == shape[i];) index[i] = 0;
 }
 
-inline TensorSizes index_of(std::int64_t element, const TensorSizes& shape) {
+inline TensorSizes index_of(int64_t element, const TensorSizes& shape) {
   TensorSizes index(shape.size());
   for (std::size_t i = shape.size(); i-- > 0; element /= shape[i]) index[i] = element % shape[i];
   return index;
 }
 
-inline std::int64_t dot(const TensorSizes& index, const TensorSizes& strides) {
-  return std::inner_product(index.begin(), index.end(), strides.begin(), std::int64_t{0});
+inline int64_t dot(const TensorSizes& index, const TensorSizes& strides) {
+  return std::inner_product(index.begin(), index.end(), strides.begin(), int64_t{0});
 }
 
 }  // namespace gemmloom::tools

@@ -1,19 +1,9 @@
 // An expert layer's fields, tensors, call and reference.
-#include <fmt/format.h>
-
-#include <cmath>
-#include <numeric>
-
-#include "jit/compile.hpp"
-#include "operations/operations.hpp"
-#include "problem/field_values.hpp"
 #include "verify/operations/given.hpp"
 #include "verify/workbench.hpp"
 
 namespace gemmloom::tools {
 namespace {
-
-using std::int64_t;
 
 /// An expert layer. Its parts are gate_up, down and the result.
 struct Moe {
@@ -135,10 +125,9 @@ Operation parse_moe(const Fields& fields) {
                     {{"gate", "halves"}, {"activation", "silu"}});
   Moe moe{given.size("tokens"), given.size("hidden"), given.size("width"), given.size("experts"),
           given.size("top_k")};
-  if (moe.hidden == 0 || moe.width == 0) throw Error("hidden and width must be at least 1");
-  if (moe.top_k > moe.experts) {
-    throw Error(fmt::format("top_k is {}, but there are {} experts", moe.top_k, moe.experts));
-  }
+  if (moe.hidden == 0 || moe.width == 0) fail("hidden and width must be at least 1");
+  if (moe.top_k > moe.experts)
+    fail("top_k is {}, but there are {} experts", moe.top_k, moe.experts);
   const int64_t halves = parse_gate(word(given.fields, "gate", "")) == Gate::none ? 1 : 2;
   const Workload gate_up =
       given.product(1, halves * moe.width, moe.hidden, weights + " gate activation");
@@ -146,7 +135,7 @@ Operation parse_moe(const Fields& fields) {
                                  moe.hidden, moe.top_k, moe.experts, moe.width);
   if (fields.contains("input_format")) {
     moe.input_format = parse_dtype(word(fields, "input_format", ""));
-    if (gate_up.problem.b_preshuffled) throw Error("give input_format or preshuffled, not both");
+    if (gate_up.problem.b_preshuffled) fail("give input_format or preshuffled, not both");
     what += fmt::format(" {} inputs,", name_of(*moe.input_format));
   }
 

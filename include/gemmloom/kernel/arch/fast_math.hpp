@@ -5,50 +5,21 @@
 
 namespace gemmloom::detail {
 
-GEMMLOOM_INLINE float fast_exp2(float x) {
 #if GEMMLOOM_PTX
-  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
-  return x;
+#define GEMMLOOM_FAST(ptx, amd, plain)          \
+  asm(ptx ".approx.ftz.f32 %0, %0;" : "+f"(x)); \
+  return x
 #elif GEMMLOOM_AMD
-  return __builtin_amdgcn_exp2f(x);
+#define GEMMLOOM_FAST(ptx, amd, plain) return __builtin_amdgcn_##amd(x)
 #else
-  return __builtin_exp2f(x);
+#define GEMMLOOM_FAST(ptx, amd, plain) return plain
 #endif
-}
 
+GEMMLOOM_INLINE float fast_exp2(float x) { GEMMLOOM_FAST("ex2", exp2f, __builtin_exp2f(x)); }
 /// Near 1, its error is 2^-22 and not relative.
-GEMMLOOM_INLINE float fast_log2(float x) {
-#if GEMMLOOM_PTX
-  asm("lg2.approx.ftz.f32 %0, %0;" : "+f"(x));
-  return x;
-#elif GEMMLOOM_AMD
-  return __builtin_amdgcn_logf(x);
-#else
-  return __builtin_log2f(x);
-#endif
-}
-
-GEMMLOOM_INLINE float fast_sqrt(float x) {
-#if GEMMLOOM_PTX
-  asm("sqrt.approx.ftz.f32 %0, %0;" : "+f"(x));
-  return x;
-#elif GEMMLOOM_AMD
-  return __builtin_amdgcn_sqrtf(x);
-#else
-  return __builtin_sqrtf(x);
-#endif
-}
-
-GEMMLOOM_INLINE float fast_reciprocal(float x) {
-#if GEMMLOOM_PTX
-  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
-  return x;
-#elif GEMMLOOM_AMD
-  return __builtin_amdgcn_rcpf(x);
-#else
-  return 1 / x;
-#endif
-}
+GEMMLOOM_INLINE float fast_log2(float x) { GEMMLOOM_FAST("lg2", logf, __builtin_log2f(x)); }
+GEMMLOOM_INLINE float fast_sqrt(float x) { GEMMLOOM_FAST("sqrt", sqrtf, __builtin_sqrtf(x)); }
+GEMMLOOM_INLINE float fast_reciprocal(float x) { GEMMLOOM_FAST("rcp", rcpf, 1 / x); }
 
 // NVIDIA's division calls a subroutine, round which ptxas spills a wide tile's sums. These do not.
 

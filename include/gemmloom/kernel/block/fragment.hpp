@@ -1,7 +1,6 @@
 // Reads a matrix instruction's fragments, knowing only where the instruction wants each word.
 #pragma once
 
-#include "gemmloom/kernel/block/instruction.hpp"
 #include "gemmloom/kernel/block/stage_layout.hpp"
 
 namespace gemmloom::detail {

@@ -1,7 +1,6 @@
 // Which instruction a wave multiplies with, and the sizes that follow from it.
 #pragma once
 
-#include "gemmloom/kernel/arch/amd_matrix.hpp"
 #include "gemmloom/kernel/arch/fma.hpp"
 #include "gemmloom/kernel/arch/mma.hpp"
 #include "gemmloom/kernel/arch/scaled_mfma.hpp"

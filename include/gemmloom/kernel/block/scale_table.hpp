@@ -4,7 +4,6 @@
 
 #include "gemmloom/kernel/arch/fma.hpp"
 #include "gemmloom/kernel/block/decode.hpp"
-#include "gemmloom/kernel/core/tile.hpp"
 
 namespace gemmloom::detail {
 

@@ -5,7 +5,6 @@
 #include "gemmloom/kernel/block/fragment.hpp"
 #include "gemmloom/kernel/block/interleave.hpp"
 #include "gemmloom/kernel/block/lane_scales.hpp"
-#include "gemmloom/kernel/core/work.hpp"
 
 namespace gemmloom::detail {
 

@@ -189,4 +189,11 @@ struct ExtendedSumParams : SumParams {
 /// The workgroup size of the kernels that pack and sum.
 constexpr int helper_threads = 128;
 
+/// The shape of most helper kernels.
+template <class P>
+struct Helper {
+  using Params = P;
+  static constexpr int threads = helper_threads, shared_bytes = 0;
+};
+
 }  // namespace gemmloom::detail

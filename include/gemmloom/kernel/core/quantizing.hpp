@@ -2,7 +2,6 @@
 #pragma once
 
 #include "gemmloom/kernel/core/params.hpp"
-#include "gemmloom/kernel/core/tile.hpp"
 
 namespace gemmloom::detail {
 

@@ -6,7 +6,6 @@
 
 #include "gemmloom/kernel/core/coding.hpp"
 #include "gemmloom/kernel/core/family.hpp"
-#include "gemmloom/kernel/core/fusion.hpp"
 
 namespace gemmloom::detail {
 

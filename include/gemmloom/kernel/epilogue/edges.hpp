@@ -2,10 +2,7 @@
 // K. A wave loads each value once, spread over its lanes, so it can do that before it multiplies.
 #pragma once
 
-#include "gemmloom/kernel/arch/codes.hpp"
-#include "gemmloom/kernel/arch/lanes.hpp"
 #include "gemmloom/kernel/block/instruction.hpp"
-#include "gemmloom/kernel/core/work.hpp"
 #include "gemmloom/kernel/epilogue/finish.hpp"
 #include "gemmloom/kernel/operand/lookup.hpp"
 

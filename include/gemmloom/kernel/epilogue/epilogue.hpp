@@ -1,10 +1,8 @@
 // From accumulators to D. Each wave stores its own sums, a patch at a time, and waits for no other.
 #pragma once
 
-#include "gemmloom/kernel/arch/lanes.hpp"
 #include "gemmloom/kernel/arch/tma.hpp"
 #include "gemmloom/kernel/arch/wgmma.hpp"
-#include "gemmloom/kernel/core/work.hpp"
 #include "gemmloom/kernel/epilogue/edges.hpp"
 
 namespace gemmloom::detail {

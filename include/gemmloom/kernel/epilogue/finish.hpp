@@ -1,10 +1,6 @@
 // What becomes of one sum: activation(alpha sum + beta C + bias) + residual, over D's scale.
 #pragma once
 
-#include "gemmloom/kernel/arch/convert.hpp"
-#include "gemmloom/kernel/arch/fma.hpp"
-#include "gemmloom/kernel/core/params.hpp"
-#include "gemmloom/kernel/core/tile.hpp"
 #include "gemmloom/kernel/epilogue/expression.hpp"
 #include "gemmloom/kernel/epilogue/output_scales.hpp"
 

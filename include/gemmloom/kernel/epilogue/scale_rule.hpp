@@ -2,7 +2,7 @@
 // epilogue and the kernels that quantise share these, so they give the same bits.
 #pragma once
 
-#include "gemmloom/kernel/arch/encode.hpp"
+#include "gemmloom/kernel/arch/codes.hpp"
 #include "gemmloom/kernel/arch/fast_math.hpp"
 
 namespace gemmloom::detail {

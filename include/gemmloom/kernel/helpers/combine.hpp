@@ -3,21 +3,17 @@
 
 #include "gemmloom/kernel/arch/convert.hpp"
 #include "gemmloom/kernel/arch/lanes.hpp"
-#include "gemmloom/kernel/core/routing.hpp"
+#include "gemmloom/kernel/core/helper_params.hpp"
 
 namespace gemmloom::detail {
 
 /// A lane has one vector of y, and loads it from `InFlight` rows at once.
 template <Type Value, Type Weight, int InFlight>
-class Combine {
+class Combine : public Helper<CombineParams> {
   using Elements = Vector<Stored<Value>>;
   static constexpr int width = vector_bytes / bytes_of(Value);
 
  public:
-  using Params = CombineParams;
-  static constexpr int threads = helper_threads;
-  static constexpr int shared_bytes = 0;
-
   GEMMLOOM_INLINE static void run(const Params& params) {
     wait_for_earlier_grids();
     let_next_grid_start();

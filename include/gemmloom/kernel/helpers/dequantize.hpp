@@ -8,11 +8,7 @@
 namespace gemmloom::detail {
 
 template <Coding From, Type To>
-struct Dequantize {
-  using Params = DequantizeParams;
-  static constexpr int threads = helper_threads;
-  static constexpr int shared_bytes = 0;
-
+struct Dequantize : Helper<DequantizeParams> {
   /// Each workgroup takes a stretch of one line at a time, so lanes divide only once for each.
   GEMMLOOM_INLINE static void run(const Params& params) {
     const int lines = params.down ? params.size.column : params.size.row;

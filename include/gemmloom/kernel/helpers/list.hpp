@@ -1,7 +1,7 @@
 // The GEMM kernel for a list of products. Each workgroup has one tile of one of them.
 #pragma once
 
-#include "gemmloom/kernel/core/listing.hpp"
+#include "gemmloom/kernel/core/helper_params.hpp"
 #include "gemmloom/kernel/gemm.hpp"
 
 namespace gemmloom::detail {

@@ -10,14 +10,10 @@ namespace gemmloom::detail {
 
 /// With no rule it writes magnitudes. Rows here are the input's lines in memory.
 template <QuantizeSpec Q>
-class Measure {
+class Measure : public Helper<MeasureParams> {
   using Element = Stored<Q.input>;
 
  public:
-  using Params = MeasureParams;
-  static constexpr int threads = helper_threads;
-  static constexpr int shared_bytes = 0;
-
   GEMMLOOM_INLINE static void run(const Params& params) {
     const u64 chunks = count(params.down) * count(params.across) * params.batch;
     const u64 teams = threads / params.team;

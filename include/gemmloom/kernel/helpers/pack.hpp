@@ -11,11 +11,7 @@ namespace gemmloom::detail {
 /// fragment. The copy is `S`'s side b, of which only the type, the order and the instruction
 /// matter. If `From` is coded, the copy holds its values.
 template <Spec S, Coding From>
-struct Pack {
-  using Params = PackParams;
-  static constexpr int threads = helper_threads;
-  static constexpr int shared_bytes = 0;
-
+struct Pack : Helper<PackParams> {
   GEMMLOOM_INLINE static void run(const Params& params) {
     constexpr u32 rows_per_line = S.preshuffled ? S.mma_rows : 1;
     const u64 per_line = u64{rows_per_line} * params.padded_columns * sizeof(Unit) / piece_bytes();

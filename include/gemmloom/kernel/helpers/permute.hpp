@@ -3,18 +3,14 @@
 
 #include "gemmloom/kernel/arch/lanes.hpp"
 #include "gemmloom/kernel/arch/memory.hpp"
-#include "gemmloom/kernel/core/permuting.hpp"
+#include "gemmloom/kernel/core/helper_params.hpp"
 
 namespace gemmloom::detail {
 
 /// A lane loads a whole piece, then stores it. Where the two tensors' vectors cross, the piece is a
 /// square that is transposed in registers, and a tile of lanes covers whole cache lines of both.
 template <PermuteSpec S>
-struct Permute {
-  using Params = PermuteParams;
-  static constexpr int threads = helper_threads;
-  static constexpr int shared_bytes = 0;
-
+struct Permute : Helper<PermuteParams> {
   GEMMLOOM_INLINE static void run(const Params& params) {
     wait_for_earlier_grids();
     let_next_grid_start();

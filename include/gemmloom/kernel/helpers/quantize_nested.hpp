@@ -9,11 +9,7 @@
 namespace gemmloom::detail {
 
 template <QuantizeSpec Q>
-struct QuantizeNested {
-  using Params = QuantizeParams;
-  static constexpr int threads = helper_threads;
-  static constexpr int shared_bytes = 0;
-
+struct QuantizeNested : Helper<QuantizeParams> {
   GEMMLOOM_INLINE static void run(const Params& params) {
     wait_for_earlier_grids();
     let_next_grid_start();

@@ -4,7 +4,7 @@
 
 #include "gemmloom/kernel/arch/lanes.hpp"
 #include "gemmloom/kernel/arch/memory.hpp"
-#include "gemmloom/kernel/core/routing.hpp"
+#include "gemmloom/kernel/core/helper_params.hpp"
 
 namespace gemmloom::detail {
 

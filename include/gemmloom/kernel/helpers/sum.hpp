@@ -1,7 +1,6 @@
 // The second launch of a deep split: sums the parts in K order, and finishes each element.
 #pragma once
 
-#include "gemmloom/kernel/arch/lanes.hpp"
 #include "gemmloom/kernel/epilogue/finish.hpp"
 
 namespace gemmloom::detail {

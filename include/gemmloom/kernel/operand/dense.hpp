@@ -1,7 +1,6 @@
 // An operand's K tiles on their way to shared memory, by the lanes of a team.
 #pragma once
 
-#include "gemmloom/kernel/arch/lanes.hpp"
 #include "gemmloom/kernel/block/stage_layout.hpp"
 #include "gemmloom/kernel/operand/lookup.hpp"
 

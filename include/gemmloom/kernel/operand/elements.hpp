@@ -3,7 +3,6 @@
 
 #include "gemmloom/kernel/arch/codes.hpp"
 #include "gemmloom/kernel/core/params.hpp"
-#include "gemmloom/kernel/core/tile.hpp"
 
 namespace gemmloom::detail {
 

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "gemmloom/kernel/arch/buffer.hpp"
-#include "gemmloom/kernel/arch/lanes.hpp"
 #include "gemmloom/kernel/arch/mbarrier.hpp"
 #include "gemmloom/kernel/core/work.hpp"
 

@@ -3,7 +3,6 @@
 #pragma once
 
 #include "gemmloom/kernel/block/scale_table.hpp"
-#include "gemmloom/kernel/core/params.hpp"
 #include "gemmloom/kernel/operand/lookup.hpp"
 
 namespace gemmloom::detail {

@@ -5,7 +5,6 @@
 
 #include "gemmloom/kernel/arch/buffer.hpp"
 #include "gemmloom/kernel/core/params.hpp"
-#include "gemmloom/kernel/core/tile.hpp"
 #include "gemmloom/kernel/core/work.hpp"
 
 namespace gemmloom::detail {

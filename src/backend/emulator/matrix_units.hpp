@@ -1,13 +1,26 @@
-// wgmma: a warpgroup's asynchronous multiply, which is worked out when it is waited for.
+// The matrix instructions: NVIDIA's of one wave and of four, and AMD's.
 #pragma once
-
-#include <array>
-#include <vector>
 
 #include "backend/emulator/commit_queue.hpp"
 #include "backend/emulator/memory.hpp"
 
 namespace gemmloom::emulator {
+
+class WaveMatrixUnit {
+ public:
+  WaveMatrixUnit(Lanes& lanes, AddressSpaces& memory, Target target, bool arithmetic)
+      : lanes_(lanes), memory_(memory), target_(target), arithmetic_(arithmetic) {}
+
+  /// ldmatrix or stmatrix. A row counts as accessed by the lane that gives its address.
+  void move(Use use, u32* registers, int count, Shared row, bool transposed);
+  void multiply(Type a_input, Type b_input, void* d, const void* a, const void* b);
+
+ private:
+  Lanes& lanes_;
+  AddressSpaces& memory_;
+  Target target_;
+  bool arithmetic_;
+};
 
 class GroupMatrixUnit {
  public:
@@ -63,7 +76,7 @@ class GroupMatrixUnit {
   void require_usable(Registers sums, Registers held, int n);
   [[nodiscard]] Operand decode(u64 descriptor, int rows, bool transposed) const;
   void report_reads(Multiply& multiply, std::span<const Lane> lanes);
-  template <detail::Type Input, detail::Type BInput>
+  template <Type Input, Type BInput>
   void execute(const Multiply& multiply);
 
   Lanes& lanes_;
@@ -71,6 +84,20 @@ class GroupMatrixUnit {
   bool arithmetic_;
   std::vector<Group> groups_;
   std::vector<std::vector<Touch>> touches_;  // of each lane, since its last fence
+};
+
+class AmdMatrixUnit {
+ public:
+  AmdMatrixUnit(Lanes& lanes, Target target, bool arithmetic)
+      : lanes_(lanes), target_(target), arithmetic_(arithmetic) {}
+
+  void multiply(const detail::hooks::WaveMultiply& instruction, void* d, const void* a,
+                const void* b);
+
+ private:
+  Lanes& lanes_;
+  Target target_;
+  bool arithmetic_;
 };
 
 }  // namespace gemmloom::emulator
