@@ -28,7 +28,8 @@ fs::path cache_folder() {
 
 /// Covers the key too, so that one entry cannot stand in for another.
 std::string checksum(const std::string& key, const Binary& binary) {
-  return digest_of({key, binary.image, binary.log});
+  const std::hash<std::string> hash;  // it only finds damage, and a digest takes a millisecond
+  return fmt::format("{:x}-{:x}", hash(key + binary.log), hash(binary.image));
 }
 
 }  // namespace

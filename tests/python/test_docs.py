@@ -39,7 +39,6 @@ def python_names(text):
     """Hidden sizes are 128, and there are 8 experts."""
     names = {
         **dict.fromkeys(("a", "b", "x", "d", "dy", "head", "weight", "router"), bf16(128, 128)),
-        **dict.fromkeys(("a0", "b0", "a1", "b1", "a2", "b2"), bf16(8, 8)),
         **dict.fromkeys(("bias", "shift"), bf16(128)),
         **dict.fromkeys(("weights", "down"), bf16(8, 128, 128)),
         **dict.fromkeys(("slots", "tokens"), bf16(8, 8, 128)),
@@ -76,6 +75,17 @@ def python_names(text):
         )
         names |= {"x": bf16(1, 8, 4, 4), "weight": bf16(8, 8, 3, 3), "bias": bf16(8)}
     return names
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_links(page):
+    folder = ROOT if page == "README.md" else ROOT / "docs"
+    for file, anchor in re.findall(r"\]\(([\w./-]*)#?([\w-]*)\)", PAGES[page]):
+        target = folder / (file or page)
+        assert target.exists(), file
+        if anchor:
+            headings = re.findall("^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", x).replace(" ", "-").lower() for x in headings]
 
 
 @pytest.mark.parametrize("text", blocks("python"))

@@ -30,7 +30,8 @@ def includes(folder, files="**/*pp"):
 
 
 def test_every_folder_has_a_place():
-    folders = {str(x.relative_to(ROOT)) for top in ("src", "tools") for x in (ROOT / top).iterdir()}
+    files = [x for top in ("src", "tools") for x in (ROOT / top).rglob("*") if x.is_file()]
+    folders = {"/".join(x.relative_to(ROOT).parts[:2]) for x in files}
     assert folders == set(HOST[:-1])
 
 
