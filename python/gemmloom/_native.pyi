@@ -4,6 +4,9 @@ from typing import Any
 version: str
 formats: list[tuple[str, str, int, bool, str, int, str, bool]]
 
+def load_whole_menus(wanted: bool, /) -> None: ...
+def is_tuned(device_name: str, compute_capability: int, /) -> bool: ...
+
 class Operation:
     def __init__(
         self, name: str, names: Sequence[str], arrays: int, quantized: type, epilogue: type, /

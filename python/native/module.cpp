@@ -81,6 +81,10 @@ NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param)
   using namespace gemmloom::python;
   nb::set_leak_warnings(false);  // the table of repeats outlives the interpreter
   module.attr("formats") = format_rows();
+  module.def("load_whole_menus", gemmloom::load_whole_menus);
+  module.def("is_tuned", [](const std::string& name, int capability) {
+    return capability >= 80 && gemmloom::closest_chip(name, capability).is_tuned();
+  });
   nb::class_<Operation>(module, "Operation")
       .def("__init__", make_operation)
       .def("run", run, nb::arg(), nb::arg(), nb::arg().none())

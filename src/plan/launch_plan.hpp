@@ -47,6 +47,16 @@ class LaunchPlan {
 /// compiles.
 LaunchPlan plan_for(Device& device, const Problem& problem, const Options& options);
 
+constexpr int64_t most_loaded_rows = 16384;
+
+/// The product at a few values of M, which between them need all the kernels that a close sample of
+/// those up to that does. None if it has no menu.
+std::vector<Problem> menu_products(const Problem& problem, const Chip& chip, const Limits& limits);
+
+/// While more calls have said true than false, a weight's first plan loads all of those kernels, on
+/// all cores. With many cores that takes little longer than one, and no later M waits.
+void load_whole_menus(bool wanted);
+
 /// Adds the product to any recording.
 void record(const Device& device, const Problem& problem, const std::string& config,
             const Limits& limits);

@@ -1,10 +1,14 @@
 #include "plan/launch_plan.hpp"
 
+#include <atomic>
 #include <list>
 
+#include "jit/compile.hpp"
 #include "problem/sheet.hpp"
+#include "select/menu.hpp"
 #include "select/selector.hpp"
 #include "support/log.hpp"
+#include "support/memo.hpp"
 
 namespace gemmloom {
 namespace {
@@ -43,7 +47,57 @@ class PlanTable {
   std::map<Key, Entries::iterator> places_;
 };
 
+std::atomic<int> wanting_whole_menus = 0;
+
+void load_menu(Device& device, const Problem& problem, const Limits& limits) {
+  static auto& loaded = *new Memo<std::tuple<const Device*, Weight, Limits>, bool>;
+  const std::optional<Weight> weight = Weight::of(problem, limits.batch_invariant);
+  if (!weight) return;
+  loaded.get({&device, *weight, limits}, [&] {
+    const std::vector<Problem> products = menu_products(problem, device.chip(), limits);
+    for (const Problem& product : products) record(device, product, "", limits);
+    jit::parallel_for(products.size(), [&](std::size_t i) {
+      const Config config = choose_config(products[i], device.chip(), {}, limits);
+      for (const KernelSource& source : plan_sources(products[i], device.chip(), config))
+        device.load(source);
+    });
+    return true;
+  });
+}
+
 }  // namespace
+
+std::vector<Problem> menu_products(const Problem& problem, const Chip& chip, const Limits& limits) {
+  if (menu_of(problem, chip, limits).empty()) return {};
+  const Fields row = for_any_height(fields_of(problem, limits), problem, most_loaded_rows);
+  struct Sample {
+    int64_t m;
+    Problem problem{};
+    std::vector<KernelSource> sources{};
+  };
+  std::vector<Sample> samples;  // no further apart than a tile is high
+  for (int64_t m = most_loaded_rows; m > 0; m -= 1 + m / 130) samples.push_back({m});
+  std::ranges::reverse(samples);
+  jit::parallel_for(samples.size(), [&](std::size_t i) {
+    Sample& at = samples[i];
+    try {
+      at.problem = workload_at(row, at.m).problem;
+      at.sources = plan_sources(at.problem, chip, choose_config(at.problem, chip, {}, limits));
+    } catch (const Error&) {
+      at.sources.clear();  // no call can have this many rows
+    }
+  });
+  std::vector<Problem> products;
+  std::set<std::string> kernels;
+  for (const Sample& at : samples) {
+    const std::size_t known = kernels.size();
+    for (const KernelSource& source : at.sources) kernels.insert(source.text);
+    if (kernels.size() > known) products.push_back(at.problem);
+  }
+  return products;
+}
+
+void load_whole_menus(bool wanted) { wanting_whole_menus += wanted ? 1 : -1; }
 
 void record(const Device& device, const Problem& problem, const std::string& config,
             const Limits& limits) {
@@ -66,6 +120,8 @@ LaunchPlan plan_for(Device& device, const Problem& problem, const Options& optio
     if (logging())
       log_line("{}x{}x{} on {}: {}", problem.m, problem.n, problem.k, device.name(),
                to_string(config));
+    if (wanting_whole_menus > 0 && options.config.empty() && !device.emulated() && !device.dry())
+      load_menu(device, problem, limits);
     return LaunchPlan(device, problem, config);
   });
 }

@@ -30,6 +30,9 @@ struct Chip {
   bool has_own_row = true;
   std::string device{};  // as the driver names it, if it is a real GPU
 
+  /// Whether the kernels and the cost model were measured on it.
+  [[nodiscard]] bool is_tuned() const { return has_own_row && target == Target::sm_90a; }
+
   /// One SM's peak, where its instruction takes these types.
   [[nodiscard]] double flops_per_clock_on(Type a, Type b) const;
   auto operator<=>(const Chip&) const = default;  // NOLINT(modernize-use-nullptr)

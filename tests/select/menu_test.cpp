@@ -46,6 +46,31 @@ TEST(Menu, BoundsTheKernelsOfAWeight) {
   }
 }
 
+TEST(Menu, AFewProductsNeedTheKernelsOfEveryM) {
+  const Chip chip = find_chip("h200");
+  for (const Fields& kind : weights) {
+    for (const auto& [first, n, k] :
+         {std::tuple{1, 6144, 4096}, {2, 1024, 4096}, {77, 200, 3000}}) {
+      const Workload seen = tools::parse_workload(with_shape(kind, first, n, k));
+      std::set<std::string> kernels;
+      for (const Problem& problem : menu_products(seen.problem, chip, seen.limits)) {
+        const Config config = choose_config(problem, chip, "", seen.limits);
+        for (const KernelSource& source : plan_sources(problem, chip, config))
+          kernels.insert(source.text);
+      }
+      EXPECT_LT(std::ssize(kernels), most_kernels);
+      for (std::int64_t m = 1; m <= most_loaded_rows; m += 1 + m / 40) {
+        const Problem problem = plain(m, n, k, kind);
+        const Config config = choose_config(problem, chip, "", seen.limits);
+        for (const KernelSource& source : plan_sources(problem, chip, config)) {
+          ASSERT_TRUE(kernels.contains(source.text))
+              << source.name << " for " << make_product(with_shape(kind, m, n, k), config).story;
+        }
+      }
+    }
+  }
+}
+
 TEST(Menu, LosesLittleOfThePredictedSpeed) {
   const Chip chip = find_chip("h100");
   for (const auto& [n, k] : {std::pair{5120, 3072}, {288, 5168}}) {
