@@ -1,23 +1,14 @@
 """The loaders, against other people's packers and decoders."""
 
-import importlib
-import os
-
 import numpy as np
 import pytest
 import torch
 from quantized_support import activations, exact_linear, spread
-from torch_support import assert_equal
+from torch_support import assert_equal, peer
 
 import gemmloom
 
 N, K, GROUP = 32, 128, 32
-
-
-def peer(module):
-    """CI must have these packages. Elsewhere their tests skip."""
-    required = os.environ.get("GEMMLOOM_REQUIRE_FORMAT_PACKAGES")
-    return importlib.import_module(module) if required else pytest.importorskip(module)
 
 
 def check(weight, values):
@@ -26,22 +17,24 @@ def check(weight, values):
     assert_equal(exact_linear(x, weight), x.float() @ values.float().T)
 
 
-def on_a_grid(symmetric=False, lowest_zero=0):
-    """A layer whose weights are exactly 4-bit, with its scales and zero points as (N, groups)."""
+def on_a_grid(symmetric=False, lowest_zero=0, bits=4):
+    """A layer whose weights are exactly codes, with its scales and zero points as (N, groups)."""
     scales = 2.0 ** torch.randint(-3, 1, (N, K // GROUP))
-    zeros = torch.full_like(scales, 8) if symmetric else torch.randint_like(scales, lowest_zero, 16)
+    zeros = torch.randint_like(scales, lowest_zero, 2**bits)
+    if symmetric:
+        zeros.fill_(2 ** (bits - 1))
     layer = torch.nn.Linear(K, N, bias=False).requires_grad_(False)
     each = [spread(grid, (N, K), (1, GROUP)) for grid in (zeros, scales)]
-    layer.weight.copy_((torch.randint(16, (N, K)) - each[0]) * each[1])
+    layer.weight.copy_((torch.randint(2**bits, (N, K)) - each[0]) * each[1])
     return layer, scales, zeros
 
 
-def gptq_layer(checkpoint_format, symmetric=False):
+def gptq_layer(checkpoint_format, symmetric=False, bits=4):
     name = "qlinear_torch_zp" if checkpoint_format == "gptq" else "qlinear_torch"
     packed = peer(f"auto_round_extension.torch.{name}").QuantLinear(
-        4, GROUP, K, N, False, g_idx=True
+        bits, GROUP, K, N, False, g_idx=True
     )
-    layer, scales, zeros = on_a_grid(symmetric, lowest_zero=int(checkpoint_format == "gptq"))
+    layer, scales, zeros = on_a_grid(symmetric, int(checkpoint_format == "gptq"), bits)
     packed.device = "cpu"
     packed.pack(layer, scales, zeros.int(), device="cpu")
     return packed, layer.weight
@@ -49,8 +42,9 @@ def gptq_layer(checkpoint_format, symmetric=False):
 
 @pytest.mark.parametrize("symmetric", [False, True])
 @pytest.mark.parametrize("checkpoint_format", ["gptq", "gptq_v2"])
-def test_gptq_as_auto_round_packs_it(checkpoint_format, symmetric):
-    packed, values = gptq_layer(checkpoint_format, symmetric)
+@pytest.mark.parametrize("bits", [4, 8])
+def test_gptq_as_auto_round_packs_it(checkpoint_format, symmetric, bits):
+    packed, values = gptq_layer(checkpoint_format, symmetric, bits)
     for g_idx in (packed.g_idx, None):
         weight = gemmloom.from_gptq(
             packed.qweight, packed.qzeros, packed.scales, g_idx, checkpoint_format=checkpoint_format
@@ -253,7 +247,7 @@ def test_a_last_group_that_is_short_is_not_guessed():
     [
         (lambda: gptq(checkpoint_format="marlin"), ValueError, "gptq or gptq_v2"),
         (lambda: gptq(qzeros=(3, 1)), ValueError, r"qzeros has shape \(3, 1\).*needs \(2, 1\)"),
-        (lambda: gptq(qzeros=(2, 2)), ValueError, "8-bit GPTQ"),
+        (lambda: gptq(qzeros=(2, 5)), ValueError, r"qzeros has shape \(2, 5\)"),
         (lambda: gptq(g_idx=words(192) + 2), ValueError, "g_idx must be from 0 to 1"),
         (lambda: gptq(g_idx=words(96)), ValueError, r"needs \(192,\)"),
         (

@@ -76,3 +76,25 @@ def test_nvfp4_as_modelopt_writes_and_reads_it():
     original, values = stored.pop("original"), stored.pop("values")
     for weight in (gemmloom.from_modelopt(**stored), gemmloom.quantize(original, "nvfp4")):
         torch.testing.assert_close(weight.dequantize(), values, rtol=3e-7, atol=0)
+
+
+@pytest.mark.parametrize(("format", "steps"), [("int4", 15), ("int8", 255)])
+@pytest.mark.parametrize("columns", [64, 77, 5])
+def test_zero_points_span_each_block(format, steps, columns):
+    x = torch.randn(2, 6, columns) + torch.linspace(-4, 4, 6)[:, None]
+    x[0, 0] = 0
+    for array in (x, x.numpy()):
+        coded = gemmloom.quantize(array, format, block=(1, 32), symmetric=False)
+        errors = (torch.as_tensor(coded.dequantize()) - x).split(32, -1)
+        for error, block in zip(errors, x.split(32, -1), strict=True):
+            span = block.amax(-1, True).clamp(min=0) - block.amin(-1, True).clamp(max=0)
+            assert (error.abs() <= 0.5001 * span / steps).all()
+
+
+def test_zero_points_hide_no_nan_and_fit_only_integers():
+    x = torch.tensor([[1.0, torch.nan], [1.0, -torch.inf], [1.0, 3.0]])
+    values = gemmloom.quantize(x, "int4", block=(1, None), symmetric=False).dequantize()
+    assert values.isnan().tolist() == [[True, True], [True, True], [False, False]]
+    for format, options in (("mxfp4", {}), ("int4", {"block": (2, 2)})):
+        with pytest.raises(ValueError, match="zero points need"):
+            gemmloom.quantize(x, format, symmetric=False, **options)

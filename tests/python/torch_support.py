@@ -1,6 +1,16 @@
 """What the PyTorch tests share."""
 
+import importlib
+import os
+
+import pytest
 import torch
+
+
+def peer(module):
+    """CI must have these packages. Elsewhere their tests skip."""
+    required = os.environ.get("GEMMLOOM_REQUIRE_FORMAT_PACKAGES")
+    return importlib.import_module(module) if required else pytest.importorskip(module)
 
 
 def integers(*shape, dtype=torch.float32, device="cpu", grad=False):

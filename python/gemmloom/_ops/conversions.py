@@ -27,6 +27,7 @@ def quantize(
     scale: Any = None,
     scale_dtype: Any = None,
     transpose: bool = False,
+    symmetric: bool = True,
 ) -> Quantized:
     """Returns the codes and scales of `x`. Codes round to nearest even, and saturate.
 
@@ -39,6 +40,8 @@ def quantize(
         scale: Scales to use, such as a checkpoint's static ones, in place of a rule.
         scale_dtype: By default float32, or the format's own: for MX, E8M0 as uint8.
         transpose: Quantises each matrix's transpose, in one pass. `block` is then the result's.
+        symmetric: If not, int4 and int8 get zero points, so that their codes span each block's
+            least and greatest values, and 0. Blocks are then one row high.
     """
     described = format_of(format)
     check_dtype(x, "x", FLOATS)
@@ -52,6 +55,12 @@ def quantize(
     dtype = described.scale_dtypes[0] if scale_dtype is None else kind.dtype_name(scale_dtype)
     if dtype not in described.scale_dtypes:
         raise TypeError(f"scale_dtype must be {one_of(described.scale_dtypes)}, not {dtype}")
+    if not symmetric:
+        if not described.takes_zero_points or sides[0] != 1 or dtype not in FLOATS:
+            raise ValueError("zero points need int4 or int8, blocks of one row, and float scales")
+        if scale is not None or rule is not None:
+            raise ValueError("with zero points there can be no rule or given scale")
+        return _with_zero_points(x, coding, dtype)
     if scale is not None:
         if rule is not None or scale_dtype is not None or described.has_outer_scale:
             raise ValueError("scale is given, so there can be no rule, scale_dtype or outer scale")
@@ -62,6 +71,26 @@ def quantize(
     return trusted(
         coding.changed(data=data, scale=scales[0] if scales else scale, outer_scale=outer_scale)
     )
+
+
+def _with_zero_points(x: Any, coding: Coding, scale_dtype: str) -> Quantized:
+    """It serves weights, once, so the framework's own operations will do."""
+    kind, (*rows, columns) = kind_of(x), x.shape
+    library, steps = kind.library(x), 2 ** FORMATS[coding.format].bits - 1
+    width = max(min(coding.block_columns or columns, columns), 1)
+    values = kind.cast(x, "float32")
+    values = library.concatenate([values, library.zeros_like(values[..., : -columns % width])], -1)
+    blocks = values.reshape(*rows, values.shape[-1] // width, width)
+    below, above = (-library.amin(blocks, -1)).clip(0), library.amax(blocks, -1).clip(0)
+    limits = (2**-24, 65504) if scale_dtype == "float16" else (2**-126, None)
+    step = (above / steps + below / steps).clip(*limits)
+    scale = kind.cast(step + 0 * above + 0 * below, scale_dtype)  # an infinity makes it NaN
+    step = kind.cast(scale, "float32")
+    zero = library.nan_to_num(below / step).round().clip(0, steps) - (steps + 1) // 2
+    signed = (blocks / step[..., None] + zero[..., None]).reshape(values.shape)[..., :columns]
+    data = quantize(signed, coding.format, block=(None, None), scale=kind.scalar(x, 1)).data
+    zero_point = kind.cast(zero + 8 if coding.format == "int4" else zero, "int8")
+    return trusted(coding.changed(data=data, scale=scale, zero_point=zero_point))
 
 
 def coded_shapes(shape: Shape, format: str, block: Shape) -> list[Shape]:

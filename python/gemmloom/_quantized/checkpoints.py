@@ -29,62 +29,69 @@ def from_gptq(
     checkpoint_format: Literal["gptq", "gptq_v2"],
     group_size: int | None = None,
 ) -> Quantized:
-    """A 4-bit GPTQ layer, with or without act-order.
+    """A GPTQ layer of 4 or 8 bits, with or without act-order.
 
     Args:
-        qweight, qzeros, scales, g_idx: (K/8, N), (groups, N/8), (groups, N) and (K,).
+        qweight, qzeros, scales, g_idx: (K/8, N), (groups, N/8), (groups, N) and (K,). With 8
+            bits, a word holds 4 codes.
         checkpoint_format: As in the model's configuration, where none means "gptq". That format
             stores each zero point less one, and the tensors do not show which they have.
         group_size: Needed only with no `g_idx`, if K / groups is not a power of two.
     """
     check_word(checkpoint_format, "checkpoint_format", ("gptq", "gptq_v2"))
     *experts, words, n = _checked(qweight, "qweight", ["int32"])
-    k, groups = 8 * words, _checked(scales, "scales", FLOATS)[-2]
+    groups = _checked(scales, "scales", FLOATS)[-2]
     _checked(scales, "scales", FLOATS, (*experts, groups, n))
-    _require_4_bits("GPTQ", n, _checked(qzeros, "qzeros", ["int32"])[-1])
-    _checked(qzeros, "qzeros", ["int32"], (*experts, groups, block_count(n, 8)))
+    bits = _bits_of("GPTQ", n, _checked(qzeros, "qzeros", ["int32"])[-1], (4, 8))
+    k, unpack = words * 32 // bits, _nibbles if bits == 4 else _bytes
+    _checked(qzeros, "qzeros", ["int32"], (*experts, groups, block_count(n, 32 // bits)))
     if checkpoint_format == "gptq":
-        _refuse_lost_zero_points(_nibbles(qzeros))
-        qzeros = qzeros + 0x11111111
-    zeros = _nibbles(qzeros)[..., :n]
+        _refuse_lost_zero_points(unpack(qzeros), bits)
+        qzeros = qzeros + 0xFFFFFFFF // (2**bits - 1)  # one in each field
+    codes, zeros = _bytes(qweight.swapaxes(-1, -2)), unpack(qzeros)[..., :n].swapaxes(-1, -2)
     group, index = None if group_size == -1 else group_size, None
     if g_idx is not None:
         group, index = _grouping(g_idx, "g_idx", k, groups, k if group_size == -1 else group_size)
     elif group_size is None:
         group = _guess_side(k, groups, "group_size")
     return Quantized(
-        _bytes(qweight.swapaxes(-1, -2)),
+        codes if bits == 4 else _signed(codes),
         scales.swapaxes(-1, -2),
-        format="int4",
+        format=f"int{bits}",
         block=(1, group),
-        zero_point=_zero_points(zeros.swapaxes(-1, -2), 8),
+        zero_point=_zero_points(zeros, 8) if bits == 4 else _zero_points(_signed(zeros), 0),
         group_index=index,
     )
 
 
-def _require_4_bits(scheme: str, columns: int, words: int) -> None:
+def _bits_of(scheme: str, columns: int, words: int, supported: Sequence[int]) -> int:
     """`words` hold a code for each of the `columns`."""
     if words != block_count(columns, 8):
         for bits in (2, 3, 5, 6, 7, 8):
             if words * 32 == columns * bits:
+                if bits in supported:
+                    return bits
+                widths = " and ".join(map(str, supported))
                 raise ValueError(
-                    f"this is {bits}-bit {scheme}, and only 4-bit {scheme} is supported"
+                    f"this is {bits}-bit {scheme}, and only {widths} bits are supported"
                 )
+    return 4
 
 
-def _refuse_lost_zero_points(stored: Any) -> None:
+def _refuse_lost_zero_points(stored: Any, bits: int) -> None:
     """GPTQModel takes 0x11111111 from each word, so a zero point of 0 borrows from the next.
 
     AutoGPTQ instead sets every higher nibble of that word, which loses their values. A file is
     GPTQModel's if any 15 has something else above it.
     """
-    is_15 = stored.reshape(-1, 8) == 15
-    lower, upper = is_15[:, :-1], is_15[:, 1:]
+    is_full = stored.reshape(-1, 32 // bits) == 2**bits - 1
+    lower, upper = is_full[:, :-1], is_full[:, 1:]
     if bool(lower.any()) and not bool((lower & ~upper).any()):
         raise ValueError(
-            "qzeros has words that end in a run of 15s. AutoGPTQ stores a zero point of 0 so, and "
-            "overwrites the ones after it; from GPTQModel they would be 0, 1, 1 and so on. If you "
-            "know their values, store them as they are, and pass checkpoint_format='gptq_v2'"
+            f"qzeros has words that end in a run of {2**bits - 1}s. AutoGPTQ stores a zero point "
+            "of 0 so, and overwrites the ones after it; from GPTQModel they would be 0, 1, 1 and "
+            "so on. If you know their values, store them as they are, and pass "
+            "checkpoint_format='gptq_v2'"
         )
 
 
@@ -92,7 +99,7 @@ def from_awq(qweight: Any, qzeros: Any, scales: Any) -> Quantized:
     """A 4-bit AWQ layer of the GEMM variant: (K, N/8), (groups, N/8) and (groups, N)."""
     *experts, k, words = _checked(qweight, "qweight", ["int32"])
     *_, groups, n = _checked(scales, "scales", FLOATS)
-    _require_4_bits("AWQ", n, words)
+    _bits_of("AWQ", n, words, (4,))
     _checked(scales, "scales", FLOATS, (*experts, groups, 8 * words))
     _checked(qzeros, "qzeros", ["int32"], (*experts, groups, words))
     if k % 2 or groups == 0 or k % groups:
