@@ -17,7 +17,8 @@ CTEST = PATH="$$PATH:$$(echo $(abspath $(BUILD))/python-tests/lib/*/site-package
 # Each prints the path of an interpreter that has these packages, and installs them if need be.
 TEST_PYTHON = scripts/python.sh $(BUILD)/python-tests nanobind==3.1.0 scikit-build-core==1.2.1 \
   pytest==9.2.0 numpy==2.4.6 torch==2.11.0 transformers==5.17.0 \
-  -- compressed-tensors==0.21.0 auto-round==0.16.1 jax==0.10.2 nvidia-cuda-nvdisasm==13.2.86
+  -- compressed-tensors==0.21.0 auto-round==0.16.1 jax==0.10.2 peft==0.22.0 torchao==0.18.0 \
+  nvidia-cuda-nvdisasm==13.2.86
 LINT_PYTHON = scripts/python.sh $(BUILD)/python-tools ruff==0.14.0 mypy==1.18.2
 export GEMMLOOM_CACHE_DIR ?= $(abspath $(BUILD))/kernel-cache
 

@@ -58,7 +58,7 @@ def main() -> None:
         model = AutoModelForCausalLM.from_config(LlamaConfig(**LLAMA_3_8B), dtype=torch.bfloat16)
     model.eval()
     own = [Step(model, batch) for batch in BATCHES]
-    gemmloom.torch.swap_linears(model)
+    gemmloom.torch.swap_linears(model, fuse=False)  # those graphs hold the weights' addresses
     swapped = [Step(model, batch) for batch in BATCHES]
 
     print(torch.cuda.get_device_name(), "with PyTorch", torch.__version__)

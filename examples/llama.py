@@ -34,7 +34,7 @@ def load(name: str | None) -> tuple[Any, torch.Tensor]:
 
 
 def main() -> None:
-    device = "cuda" if torch.cuda.is_available() else "cpu"  # the CPU runs the emulator
+    device = "cuda" if torch.cuda.is_available() else "cpu"  # GEMMLOOM_EMULATE=1 tries it on a CPU
     model, tokens = load(sys.argv[1] if len(sys.argv) > 1 else None)
     model, tokens = model.to(device).eval(), tokens.to(device)
 

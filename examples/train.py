@@ -3,13 +3,13 @@
 import torch
 from torch import nn
 
-from gemmloom.torch import Linear
+import gemmloom.torch
 
 
 def main() -> None:
-    device = "cuda" if torch.cuda.is_available() else "cpu"  # the CPU runs the emulator
+    device = "cuda" if torch.cuda.is_available() else "cpu"  # GEMMLOOM_EMULATE=1 tries it on a CPU
     torch.manual_seed(0)
-    model = nn.Sequential(Linear(16, 64), nn.GELU(), Linear(64, 16)).to(device)
+    model = nn.Sequential(nn.Linear(16, 64), nn.GELU(), nn.Linear(64, 16)).to(device)
     optimizer = torch.optim.AdamW(model.parameters(), lr=0.02)
     x = torch.randn(32, 16, device=device)
     target = x.flip(1)
@@ -24,4 +24,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    with gemmloom.torch.enable():
+        main()

@@ -5,6 +5,7 @@ import contextlib
 import importlib
 import os
 import pickle
+import runpy
 import time
 from pathlib import Path
 from unittest.mock import Mock
@@ -13,6 +14,8 @@ import pytest
 import torch
 from quantized_support import spread
 from torch.nn import functional
+
+import gemmloom.torch
 
 ON_THE_HOST = argparse.Namespace(device="cpu", config=None, verify_only=True)
 SCALED_MM = functional.scaled_mm
@@ -134,3 +137,28 @@ def test_a_child_that_hangs_is_replaced(bench):
         assert child.call(600, bench.Outcome, 1.0, 2.0)[:3] == (1.0, 2.0, "")
     finally:
         child.stop()
+
+
+@pytest.mark.parametrize(
+    ("job", "side", "model"),
+    [
+        ("start", "swap", "Qwen3-30B-A3B"),
+        ("steps", "enable", "Qwen3-8B"),
+        ("eager", "fp8", "Qwen3-30B-A3B"),
+        ("training", "enable", "Qwen3-8B"),
+        pytest.param("vit", "enable", "Qwen3-8B", marks=pytest.mark.wide),
+        pytest.param("compiled", "int4", "Qwen3-8B", marks=pytest.mark.wide),
+    ],
+)
+def test_the_jobs_of_whole_models_run_on_gemmloom(job, side, model, calls):
+    models = runpy.run_path(str(Path(__file__).parents[2] / "bench/models.py"))
+    flags = models["parser"]().parse_args(
+        ["--shrink", "--layers=1", "--side", side, "--model", model]
+    )
+    try:
+        figures = getattr(models["Run"](flags), job)()
+    finally:
+        gemmloom.torch.disable()
+        torch.backends.cuda.matmul.allow_tf32 = False
+    assert max(figures.values()) > 0
+    assert ("moe" if "A3B" in model else "product") in calls

@@ -15,7 +15,7 @@ TOOLS = ["check", "workload", "verify", "measure", "cli"]
 HOST = [*[f"src/{x}" for x in LIBRARY], *[f"tools/{x}" for x in TOOLS], "python/native"]
 PYTHON = [
     "_native", "_nvrtc", "_arrays", "_torch_support", "_epilogue", "_quantized", "_ops", "_command",
-    "torch", "__main__", "",
+    "torch", "__main__", "", "transformers",
 ]  # fmt: skip
 
 

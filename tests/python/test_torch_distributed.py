@@ -48,7 +48,8 @@ def check_layers(mesh, prepare=lambda model: model):
 
     whole = with_integers(nn.Sequential(nn.Linear(4, 8), nn.ReLU(), nn.Linear(8, 5)))
     plan = {"0": ColwiseParallel(), "2": RowwiseParallel()}
-    split = gemmloom.torch.swap_linears(parallelize_module(copy.deepcopy(whole), mesh, plan))
+    split = parallelize_module(copy.deepcopy(whole), mesh, plan)
+    gemmloom.torch.swap_linears(split, precision="exact")
     assert type(split[0]) is type(split[2]) is gemmloom.torch.Linear
     x, direction = integers(2, 3, 4, grad=True), integers(2, 3, 5)
     wanted = whole(x)

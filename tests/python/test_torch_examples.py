@@ -19,19 +19,21 @@ def last_words(example, monkeypatch, capsys):
     return [float(line.split()[-1]) for line in capsys.readouterr().out.splitlines()]
 
 
-def test_llama(monkeypatch, capsys):
+def test_llama(monkeypatch, capsys, calls):
     swapped, difference = last_words("llama.py", monkeypatch, capsys)
     assert swapped == 2 * 7 + 1
     assert difference < 0.01
+    assert calls
 
 
-def test_train(monkeypatch, capsys):
+def test_train(monkeypatch, capsys, calls):
     losses = last_words("train.py", monkeypatch, capsys)
     assert losses[-1] < losses[0] / 3
+    assert len(calls) == 5 * len(losses)
 
 
 @pytest.mark.wide
-def test_a_real_model_is_as_near_to_float32_as_the_original():
+def test_a_real_model_is_as_near_to_float32_as_the_original(calls):
     name = "HuggingFaceTB/SmolLM2-135M-Instruct"
     load = runpy.run_path(str(EXAMPLES / "llama.py"))["load"]
     try:
@@ -47,6 +49,7 @@ def test_a_real_model_is_as_near_to_float32_as_the_original():
         swapped = gemmloom.torch.swap_linears(model)(tokens).logits.float()
 
     assert sum(type(layer) is gemmloom.torch.Linear for layer in model.modules()) == 30 * 7 + 1
+    assert len(calls) >= 30 * 4 + 1
     theirs, ours = ((logits - exact) for logits in (original, swapped))
     for label, error in (("original", theirs), ("swapped", ours)):
         print(f"{label}: norm {error.norm() / exact.norm():.4f}, largest {error.abs().max():.3f}")

@@ -82,7 +82,9 @@ def test_a_workspace_comes_from_torchs_allocator():
 
 
 def test_a_graph_holds_the_backward_pass():
-    layer = with_integers(gemmloom.torch.Linear(64, 32, device="cuda", dtype=torch.bfloat16))
+    layer = with_integers(gemmloom.torch.Linear(64, 32, precision="exact")).to(
+        "cuda", torch.bfloat16
+    )
     graphed = torch.cuda.make_graphed_callables(layer, (on_gpu(48, 64, grad=True),))
     for _ in range(2):
         x, direction = on_gpu(48, 64, grad=True), on_gpu(48, 32)

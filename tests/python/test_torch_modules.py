@@ -4,6 +4,7 @@ import copy
 import pickle
 import subprocess
 import sys
+from functools import partial
 
 import pytest
 import torch
@@ -15,7 +16,7 @@ from gemmloom.torch import Linear, swap_linears
 
 def test_linear_starts_and_computes_as_torchs_does():
     layers = []
-    for kind in (nn.Linear, Linear):
+    for kind in (nn.Linear, partial(Linear, precision="exact")):
         torch.manual_seed(0)
         layers.append(kind(4, 5))
     assert_equal(*(layer.state_dict() for layer in layers))
@@ -40,7 +41,7 @@ def test_swapping_keeps_parameters_ties_hooks_and_keys():
     wanted = with_integers(model)(tokens)
     before = model.state_dict(keep_vars=True)
 
-    assert swap_linears(model) is model
+    assert swap_linears(model, precision="exact") is model
     assert_equal(model(tokens), wanted)
     assert calls == [nn.Linear, nn.Linear, Linear, Linear]
     after = model.state_dict(keep_vars=True)
@@ -75,7 +76,7 @@ def test_what_gemmloom_cannot_stand_in_for_is_left_alone():
 
 def test_a_model_can_be_swapped_before_it_has_memory():
     with torch.device("meta"):
-        layer = swap_linears(nn.Linear(4, 5))
+        layer = swap_linears(nn.Linear(4, 5), precision="exact")
         assert layer(torch.empty(3, 4)).shape == (3, 5)
     x = integers(3, 4)
     with_integers(layer.to_empty(device="cpu"))
@@ -111,10 +112,18 @@ def test_bad_options_are_refused_before_anything_is_swapped(name, value, error):
         Linear(4, 5, **{name: value})
 
 
+def test_a_pickle_that_names_only_the_options_opens():
+    layer = object.__new__(Linear)
+    layer.__setstate__(vars(nn.Linear(4, 5)) | {"_gemmloom_options": {"max_sms": 3}})
+    assert b"gemmloom.torch._" not in pickle.dumps(layer)
+    x = integers(3, 4)
+    assert_equal(with_integers(layer)(x), x @ layer.weight.T + layer.bias)
+
+
 def test_eager_use_imports_neither_dtensor_nor_dynamo():
     program = (
         "import sys, torch, gemmloom.torch\n"
-        "gemmloom.torch.Linear(4, 5)(torch.ones(3, 4)).sum().backward()\n"
+        "gemmloom.torch.Linear(4, 5, precision='exact')(torch.ones(3, 4)).sum().backward()\n"
         "assert not {'torch.distributed.tensor', 'torch._dynamo'} & sys.modules.keys()"
     )
     subprocess.run([sys.executable, "-c", program], check=True)

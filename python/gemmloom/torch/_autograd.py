@@ -18,7 +18,7 @@ from gemmloom._quantized import Quantized
 from gemmloom.torch import _compat
 from gemmloom.torch._operators import operator_for
 
-_ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
+ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "relu": functional.relu,
     "gelu": functional.gelu,
     "gelu_tanh": partial(functional.gelu, approximate="tanh"),
@@ -90,7 +90,7 @@ def in_steps(op: Op, call: Call) -> Tensor:
     elif call.get("gate") == "interleaved":
         result, up = torch.unflatten(result, -1, (-1, 2)).unbind(-1)
     if call.get("activation") is not None:
-        result = _ACTIVATIONS[call["activation"]](result)
+        result = ACTIVATIONS[call["activation"]](result)
     if up is not None:
         result = result * up
     if call.get("residual") is not None:

@@ -1,15 +1,16 @@
-"""Every private name of PyTorch that gemmloom uses."""
+"""Every private name of PyTorch, and of the libraries on it, that gemmloom uses."""
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
-from torch import _C, Tensor
+from torch import _C, Tensor, nn
 from torch._functorch.utils import enable_single_level_autograd_function
 from torch.autograd import forward_ad
 from torch.autograd.function import _SingleLevelFunction
 from torch.compiler import is_dynamo_compiling
+from torch.nn.modules import module as _modules
 
 from gemmloom._arrays import find_kind, kind_of
 
@@ -33,6 +34,21 @@ _AUTOCAST_KEYS = _C.DispatchKeySet(_C.DispatchKey.AutocastCPU) | _C.DispatchKeyS
 # torch.compile traces this instead. It would guard on the cache, and so compile again when that
 # changed, and it refuses to fill the cache inside a checkpoint.
 kind_of._torchdynamo_inline = find_kind  # type: ignore[attr-defined]
+
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+def constant(function: _Function) -> _Function:
+    """As torch.compiler.assume_constant_result, which would import Dynamo."""
+    function._dynamo_marked_constant = True  # type: ignore[attr-defined]
+    return function
+
+
+@constant
+def is_exporting() -> bool:
+    """Dynamo may take PyTorch's own function for true in torch.compile too."""
+    return torch.compiler.is_exporting()
 
 
 def must_dispatch(may_cast: bool) -> bool:
@@ -123,3 +139,45 @@ def example_of(size: Any) -> Any:
     known = environment.backed_var_to_val if newer else environment.var_to_val
     # Only the data shows the other symbols.
     return int(expression.subs({x: known.get(x, 64) for x in expression.free_symbols}))
+
+
+def unregister(library: Any) -> None:
+    library._destroy()
+
+
+def has_hooks(module: nn.Module) -> bool:
+    """Whether calling it does more than its class's forward, where no gradient is needed."""
+    return bool(
+        module._forward_hooks
+        or module._forward_pre_hooks
+        or _modules._global_forward_hooks
+        or _modules._global_forward_pre_hooks
+        or "forward" in module.__dict__
+    )
+
+
+def wrapped_forward(module: nn.Module) -> str | None:
+    """The attribute in which accelerate's hooks keep the module's own forward, if they do."""
+    inner = getattr(module.__dict__.get("_old_forward"), "__func__", None)
+    return "_old_forward" if inner is type(module).forward else None
+
+
+def gated(experts: Any, sums: Tensor) -> Tensor:
+    """What transformers' experts do between their two products."""
+    result: Tensor = experts._apply_gate(sums)
+    return result
+
+
+class Convertible(nn.Module):
+    """Lets a module take part in `to`, `cuda`, `half` and their like."""
+
+    def _convert(self, tensor: Tensor, convert: Callable[[Tensor], Tensor]) -> Tensor:
+        return convert(tensor)
+
+    def _arrange(self) -> None:
+        """Its tensors may be new ones."""
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
+        super()._apply(lambda tensor: self._convert(tensor, fn), recurse)  # type: ignore[no-untyped-call]
+        self._arrange()
+        return self

@@ -28,7 +28,7 @@ from gemmloom.torch._operators import (
     operator_for,
 )
 
-_PLAIN_TYPES = {Tensor, torch.nn.Parameter}
+PLAIN_TYPES = {Tensor, torch.nn.Parameter}
 _DEVICE_KEYS = {"cpu": "CPU", "cuda": "CUDA"}
 # The dispatcher would convert some of what is not listed, and raise RuntimeError for the rest.
 _OPTION_TYPES: dict[tuple[str, ...], tuple[tuple[type, ...], str]] = {
@@ -115,11 +115,7 @@ TORCH = TorchArrays()
 def _are_plain(tensors: list[Any]) -> bool:
     records = is_grad_enabled()
     for tensor in tensors:
-        if (
-            type(tensor) not in _PLAIN_TYPES
-            or (records and tensor.requires_grad)
-            or tensor.is_neg()
-        ):
+        if type(tensor) not in PLAIN_TYPES or (records and tensor.requires_grad) or tensor.is_neg():
             return False
     return True
 
@@ -176,7 +172,7 @@ def _dispatch(op: Op, call: Call) -> list[Any]:
             raise ValueError("out has a stride of 0, which makes its elements overlap")
         for name, tensor in inputs:
             real = all(
-                type(x) in _PLAIN_TYPES and has_memory(x) and x.numel() for x in (out, tensor)
+                type(x) in PLAIN_TYPES and has_memory(x) and x.numel() for x in (out, tensor)
             )
             if real and op.arrays.get(name) != "addend" and out.data_ptr() == tensor.data_ptr():
                 raise ValueError(f"out overlaps {name}: give out memory of its own")
@@ -196,7 +192,7 @@ def _dispatch(op: Op, call: Call) -> list[Any]:
 
 def _operate(op: Op, call: Call, inputs: list[tuple[str, Any]]) -> list[Any]:
     operator = operator_for(op, call)
-    sharded = any(type(x) not in _PLAIN_TYPES and hasattr(x, "placements") for _, x in inputs)
+    sharded = any(type(x) not in PLAIN_TYPES and hasattr(x, "placements") for _, x in inputs)
     if sharded:
         register_sharding_if_used()
     if operator is OPERATORS[PRODUCT.name]:

@@ -1,0 +1,185 @@
+"""Modules whose layers share an input: gated MLPs, and attention.
+
+Wherever the layers cannot be joined, as with a gradient, a hook or an adapter, the module's own
+forward runs.
+"""
+
+import inspect
+import operator
+import re
+from collections.abc import Callable
+from functools import cache, partial
+from typing import Any
+
+import torch
+from torch import Tensor, fx, nn
+
+from gemmloom.torch import _compat, _joined
+from gemmloom.torch._activations import activation_of
+from gemmloom.torch._layers import CodedLayer, Layer
+from gemmloom.torch._swapped import Swapped
+
+_QKV = ("q_proj", "k_proj", "v_proj")
+# A slice of a joined result has longer rows, which such a view allows.
+_PROJECTIONS = re.compile(
+    r"hidden_shape = \(\*input_shape, -1, self\.head_dim\)\s+"
+    + "".join(
+        rf"\w+_states = (self\.\w_norm\()?self\.{name}\(hidden_states\)\.view\(hidden_shape\)\)?"
+        r"\.transpose\(1, 2\)\s+"
+        for name in _QKV
+    )
+)
+
+
+class Block(Swapped):
+    _gemmloom_joined: tuple[str, ...]
+    _gemmloom_activation: str | None
+
+    def _layers(self) -> list[Any]:
+        return [getattr(self, name, None) for name in self._gemmloom_joined]
+
+    def _multiply(self, x: Any) -> Tensor | None:
+        return _joined.multiply(x, self._layers(), self._gemmloom_activation)
+
+    def _arrange(self) -> None:
+        _joined.join(self._layers())
+
+    def _restore(self) -> None:
+        _joined.separate([layer for layer in self._layers() if layer is not None])
+
+    def _rehearsal(self) -> tuple[Callable[[], object], list[nn.Module]]:
+        layers = self._layers()
+
+        def call() -> None:
+            if self._multiply(layers[0]._zeros()) is None:
+                for layer in layers:
+                    layer._rehearsal()[0]()
+
+        return call, layers
+
+
+class GatedMlp(Block):
+    _gemmloom_down: str
+    _gemmloom_function: (
+        tuple[str, type[nn.Module]] | None
+    )  # the activation's name and class, if a module
+
+    def forward(self, *arguments: Any, **named: Any) -> Any:
+        hidden = None
+        if len(arguments) == 1 and not named and self._has_its_activation():
+            hidden = self._multiply(arguments[0])
+        if hidden is None:
+            return super().forward(*arguments, **named)
+        return getattr(self, self._gemmloom_down)(hidden)
+
+    def _has_its_activation(self) -> bool:
+        if self._gemmloom_function is None:
+            return True
+        function = getattr(self, self._gemmloom_function[0])
+        return type(function) is self._gemmloom_function[1] and not _compat.has_hooks(function)
+
+
+class _WithResults:
+    """Stands for an attention module whose projections of `x` are known."""
+
+    def __init__(self, module: nn.Module, x: Tensor, results: Any) -> None:
+        self.gemmloom_call = module, x, results
+
+    def __getattr__(self, name: str) -> Any:
+        return (
+            partial(self._project, name) if name in _QKV else getattr(self.gemmloom_call[0], name)
+        )
+
+    def _project(self, name: str, given: Tensor) -> Any:
+        module, x, results = self.gemmloom_call
+        return results[_QKV.index(name)] if given is x else getattr(module, name)(given)
+
+
+class Attention(Block):
+    def forward(self, *arguments: Any, **named: Any) -> Any:
+        x = arguments[0] if arguments else named.get("hidden_states")
+        results = self._multiply(x)
+        if results is None:
+            return super().forward(*arguments, **named)
+        widths = [_rows(layer) for layer in self._layers()]
+        known = _WithResults(self, x, results.split(widths, -1))  # type: ignore[arg-type,no-untyped-call]
+        return self._gemmloom_stock.forward(known, *arguments, **named)
+
+
+def _rows(layer: Any) -> int:
+    weight: Any = layer.weight_codes if isinstance(layer, CodedLayer) else layer.weight
+    return int(weight.shape[0])
+
+
+def block_for(module: nn.Module) -> tuple[type[Block], dict[str, Any]] | None:
+    """The class that fuses it, and that class's attributes."""
+    layers = [name for name, child in module.named_children() if isinstance(child, Layer)]
+    if "forward" in vars(module) or isinstance(module, Swapped):
+        return None
+    if set(_QKV) <= set(layers) and _projects_together(type(module).forward):
+        return Attention, {"joined": _QKV, "activation": None}
+    found = _as_gated_mlp(module) if len(layers) == 3 else None
+    return None if found is None else (GatedMlp, found)
+
+
+@cache
+def _projects_together(forward: Any) -> bool:
+    """Attention cannot be traced, so this knows the lines that transformers' models share."""
+    try:
+        source = inspect.getsource(forward)
+    except (OSError, TypeError):
+        return False
+    needs_itself = re.search(r"super\(|\bself\.\w+ [-+*]?= ", source)
+    return _PROJECTIONS.search(source) is not None and needs_itself is None
+
+
+class _Shallow(fx.Tracer):
+    def is_leaf_module(self, m: nn.Module, module_qualified_name: str) -> bool:
+        return True
+
+
+def _as_gated_mlp(module: nn.Module) -> dict[str, Any] | None:
+    """If it is down(activation(gate(x)) * up(x)) and no more, in training too."""
+    if len(list(module.children())) > 4 or len(inspect.signature(module.forward).parameters) != 1:
+        return None
+    was_training, graphs = module.training, []
+    try:
+        for module.training in (False, True):
+            graphs.append(_Shallow().trace(module))
+    except Exception:  # a forward that cannot be traced is something else
+        return None
+    finally:
+        module.training = was_training
+    nodes = list(graphs[0].nodes)
+    if len(nodes) != 7 or str(graphs[0]) != str(graphs[1]):
+        return None
+
+    def layer_of(node: Any, argument: Any) -> Any:
+        calls = isinstance(node, fx.Node) and node.op == "call_module" and node.args == (argument,)
+        return getattr(module, node.target, None) if calls else None
+
+    x, *_, product, down, output = nodes
+    if output.args != (down,) or layer_of(down, product) is None:
+        return None
+    if product.target not in (operator.mul, torch.mul) or len(product.args) != 2:
+        return None
+    for activated, up in (product.args, product.args[::-1]):
+        gate: Any = next(iter(getattr(activated, "args", ())), None)
+        layers = layer_of(gate, x), layer_of(up, x)
+        if not all(isinstance(each, Layer) for each in layers) or gate.target == up.target:
+            continue
+        function = layer_of(activated, gate)
+        if function is not None and not any(function.state_dict()):
+            name = activation_of(function.forward)
+        elif activated.op == "call_function" and len(activated.args) == 1:
+            name = activation_of(partial(activated.target, **activated.kwargs))
+        else:
+            continue
+        if name is not None and _rows(layers[0]) == _rows(layers[1]):
+            return {
+                "joined": (gate.target, up.target),
+                "activation": name,
+                "down": down.target,
+                "function": None if function is None else (activated.target, type(function)),
+            }
+    return None

@@ -1,0 +1,61 @@
+"""Where gemmloom is faster than PyTorch's own kernels. Everywhere else, a model keeps those."""
+
+import os
+from functools import cache
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gemmloom import _native
+from gemmloom.torch import _compat
+
+FLOATS = torch.bfloat16, torch.float16, torch.float32, torch.float64
+# Other subclasses, such as quantised weights, work by intercepting PyTorch's own operators.
+_DENSE_TYPES = ("Parameter", "Tensor", "DTensor", "FakeTensor", "FunctionalTensor")
+
+
+@cache
+def _is_tuned_gpu(index: int) -> bool:
+    if not torch.cuda.is_available():  # the tensor is a fake one
+        return False
+    major, minor = torch.cuda.get_device_capability(index)
+    return _native.is_tuned(torch.cuda.get_device_name(index), 10 * major + minor)
+
+
+@_compat.constant
+def is_tuned(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return _is_tuned_gpu(device.index)
+    return device.type == "cpu" and os.environ.get("GEMMLOOM_EMULATE") == "1"
+
+
+def is_faster(factor: Tensor) -> bool:
+    """cuBLAS is level or ahead in tf32, float32 and float64."""
+    return factor.dtype in FLOATS[:2] and is_tuned(factor.device)
+
+
+def is_dense(weight: Any) -> bool:
+    return bool(
+        type(weight).__name__ in _DENSE_TYPES
+        and weight.layout == torch.strided
+        and weight.dtype in FLOATS
+    )
+
+
+def needs_gradient(*tensors: Tensor | None) -> bool:
+    return torch.is_grad_enabled() and any(x is not None and x.requires_grad for x in tensors)
+
+
+def is_inference(x: Tensor, *others: Tensor | None) -> bool:
+    """Autograd and autocast cost our operators more host time than PyTorch's, which are in C++."""
+    return not needs_gradient(x, *others) and not torch.is_autocast_enabled(x.device.type)
+
+
+def takes(options: dict[str, Any], x: Any, weight: Any, *others: Tensor | None) -> bool:
+    """Whether a swapped module calls gemmloom. It must, to honour any options."""
+    if not isinstance(x, Tensor) or x.is_nested or not is_dense(x) or not is_dense(weight):
+        return False
+    return bool(options) or (
+        is_faster(x) and x.dtype == weight.dtype and is_inference(x, weight, *others)
+    )
