@@ -15,7 +15,8 @@ SIZES = {
     "bos_token_id": 0,
     "eos_token_id": 1,
 }
-ROUTED = {"num_experts_per_tok": 2, "moe_intermediate_size": 64}
+# A token ranks all the experts, since rounding would decide a near tie for the last place.
+ROUTED = {"num_experts_per_tok": 4, "moe_intermediate_size": 64}
 KINDS = {
     "llama": {},
     "qwen2": {},
