@@ -85,7 +85,7 @@ def test_a_wheel_from_a_git_url(source, environment, tmp_path):
             assert ".symtab" not in run("readelf", "--sections", archive.extract(binary, "files"))
         licences = {Path(x).name for x in archive.namelist() if ".dist-info/licenses/" in x}
         assert {"LICENSE", "fmt.txt", "nanobind.txt"} <= licences
-        assert b"libcuda.so" in archive.read(f"gemmloom/{module}")
+        assert b"cuLaunchKernelEx" in archive.read(f"gemmloom/{module}")
     tree = CHECKOUT / "python"
     sources = [x for pattern in ("*.py", "*.pyi", "py.typed") for x in tree.rglob(pattern)]
     assert files == {*binaries, *(str(x.relative_to(tree)) for x in sources)}
@@ -106,7 +106,8 @@ def test_a_package_never_lacks_cuda_in_silence(source, monkeypatch):
     for name in ("CUDA_HOME", "CUDA_PATH"):
         monkeypatch.delenv(name, raising=False)
     pytest.importorskip("scikit_build_core")
-    hidden = "--config-settings=cmake.define.CMAKE_IGNORE_PATH=/usr/local/cuda/include"
+    places = "/usr/local/cuda/include;/usr/local/include"
+    hidden = f"--config-settings=cmake.define.CMAKE_IGNORE_PATH={places}"
     build = ["wheel", "--no-build-isolation", "--no-index", hidden, source]
     done = subprocess.run([sys.executable, "-m", "pip", *build], capture_output=True, text=True)
     assert done.returncode != 0
