@@ -7,10 +7,8 @@ namespace warpgroup {
 
 using Pair = std::array<int, 2>;
 
-void propose(const Tiler& tiler, Spec spec) {
+void propose_tiles(const Tiler& tiler, Spec spec) {
   const Request& request = tiler.request;
-  // Only on request, until a card has shown that NarrowBlock's fence keeps its sums right.
-  spec.by_waves = request.mma && (*request.mma)[0] == 16;
   const Problem& problem = tiler.problem;
   const auto with_tile = [&](std::array<int, 3> tile) {
     if (!tiler.with_tile(spec, tile)) return;
@@ -64,6 +62,21 @@ void propose(const Tiler& tiler, Spec spec) {
         with_tile({height, width, 2 * depth});
       if (width <= 64 && problem.k > 2 * depth) with_tile({height, width, 4 * depth});
     }
+  }
+}
+
+/// A tile that is asked for with no instruction is on wgmma. So is every tile of a batch-invariant
+/// product, since the two round differently.
+void propose(const Tiler& tiler, Spec spec) {
+  const Request& request = tiler.request;
+  const bool asked = request.mma && (*request.mma)[0] == 16;
+  if (!asked) propose_tiles(tiler, spec);
+  const bool open = !request.mma && !request.tile && !request.batch_invariant;
+  spec.by_waves = true;
+  if (asked ||
+      (open && spec.decodes(Side::a) && !spec.promotes && spec.b_major == detail::Major::k &&
+       typical_rows(tiler.problem) <= detail::most_narrow_columns)) {
+    propose_tiles(tiler, spec);
   }
 }
 
