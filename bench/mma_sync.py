@@ -37,7 +37,9 @@ def tuned(m: int, n: int, k: int) -> Any:
     ]
     if not configs:
         raise ValueError("no tile of Triton's divides this shape")
-    return triton.autotune(configs, key=[], cache_results=True)(triton_gemm.product)
+    # No result is cached, since the processes that fill the caches share the GPU.
+    trial = partial(triton.testing.do_bench, warmup=3, rep=12)
+    return triton.autotune(configs, key=[], do_bench=trial)(triton_gemm.product)
 
 
 def by_triton(x: Tensor, weight: Tensor) -> Tensor:
