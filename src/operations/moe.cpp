@@ -229,15 +229,16 @@ void add_moe(Program& program, const ConstView& x, const Experts& gate_up, const
 
   Order order = reserve_order(program, gate_up.weights.batch, choices);
   const DType inner = routing.input_format.value_or(x.dtype);
+  // A 4-bit weight is widened much faster against whole rows.
+  const bool by_rows = inner == DType::int8 || (is_fp8(inner) && is_4_bit(down.weights.dtype));
   const auto reserve = [&](DType dtype, int64_t count, int64_t columns) {
     return Activations(program, {{}, dtype}, {.rows = count, .columns = columns},
-                       is_fp8(dtype) ? fp8_block : 0);
+                       is_fp8(dtype) && !by_rows ? fp8_block : 0);
   };
   const Activations codes = reserve(inner, routing.input_format ? x.rows : 0, x.columns);
   const Activations hidden = reserve(inner, choices, width);
   // No product can find a whole row's scale.
-  const bool in_two_steps = inner == DType::int8;
-  const Activations first = in_two_steps ? reserve(DType::bf16, choices, width) : hidden;
+  const Activations first = by_rows ? reserve(DType::bf16, choices, width) : hidden;
   const View rows = reserve(y.dtype, choices, y.columns).values;
 
   std::vector<Argument> arguments{
@@ -302,7 +303,7 @@ void add_moe(Program& program, const ConstView& x, const Experts& gate_up, const
       order.picks = picks_of(routing.ids, gate_up.weights.batch);
     if (order.picks.id_bytes == 0) add_routing(program, routing, order);
     for (std::size_t i = 0; i < plans.size(); ++i) {
-      if (i == 1 && in_two_steps) add_quantize(program, first.values, hidden.values, hidden.scales);
+      if (i == 1 && by_rows) add_quantize(program, first.values, hidden.values, hidden.scales);
       program.add(plans[i], products[i].operands, order.picks);
     }
     for (const int threads : route_threads)

@@ -35,6 +35,12 @@ CUtensorMapSwizzle swizzle(int bytes) {
   }
 }
 
+/// A K tile of bytes is one cache line of each row, and memory gives two together faster.
+CUtensorMapL2promotion promotion(const TensorShape& shape) {
+  return bits_of(shape.type) == 8 && shape.extents[0] >= 1024 ? CU_TENSOR_MAP_L2_PROMOTION_L2_256B
+                                                              : CU_TENSOR_MAP_L2_PROMOTION_L2_128B;
+}
+
 }  // namespace
 
 detail::TensorMap encode_tensor_map(const TensorShape& shape, const void* first) {
@@ -44,8 +50,7 @@ detail::TensorMap encode_tensor_map(const TensorShape& shape, const void* first)
   const CUresult result = GEMMLOOM_DRIVER(cuTensorMapEncodeTiled)(
       &map, data_type(shape.type), box.size(), const_cast<void*>(first), shape.extents.data(),
       shape.stride_bytes.data(), box.data(), element_strides.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
-      swizzle(shape.swizzle_bytes), CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
-      CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+      swizzle(shape.swizzle_bytes), promotion(shape), CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   if (result != CUDA_SUCCESS) {
     fail_call(
         result,

@@ -60,7 +60,7 @@ class PromotingBlock : public GroupBlock<S> {
   struct Piece {
     float sums[width / 2];
     Scales scales;
-    u32 held[S.widens_to_fp8() ? S.scale_k / 8 : 1];  // a's codes, widened
+    u32 held[S.widens_to_fp8() ? S.scale_k / Base::k_step : 1][4];  // a's codes, widened
   };
 
  public:
@@ -98,11 +98,11 @@ class PromotingBlock : public GroupBlock<S> {
         if (lags && piece == 0) release();
       };
       if (S.widens_to_fp8() && at.column == 0) {
-        widen_around(end_last, sums, stage, at.row, slot, site);
+        widen_and_begin(end_last, sums, stage, at, slot, site);
       } else {
         end_last();
+        begin(sums.pending, stage, at, slot, site, [](int /*step*/) {});
       }
-      begin(sums.pending, stage, at, slot, site);
       sums.pending.scales = reads_early ? scales : read_scales(stage, at, slot, site);
     }
     if constexpr (!lags) {
@@ -126,34 +126,38 @@ class PromotingBlock : public GroupBlock<S> {
   static constexpr bool reads_early = pieces > 1 && (!S.b_coding.stages_scales() ||
                                                      S.b_coding.scale_rows >= lesser(width, 64));
 
-  /// Widens a strip's run while the last piece is multiplied, and hands it over once that has
-  /// ended.
+  /// Reads a strip's run while the last piece is multiplied, and widens each step of it while the
+  /// step before is.
   template <class EndLast>
-  GEMMLOOM_INLINE void widen_around(EndLast end_last, Sums& sums, Stage stage, int down, int slot,
-                                    Site site) const {
+  GEMMLOOM_INLINE void widen_and_begin(EndLast end_last, Sums& sums, Stage stage, Coord at,
+                                       int slot, Site site) const {
     if constexpr (S.widens_to_fp8()) {
-      const Widener<S> widener(stage, this->corner().row + lane_index() / 4, down, slot, site);
-      typename Widener<S>::Held next;
-      widener.widen(next);
-      Wgmma::pin(next);
+      Widener<S> widener(stage, this->corner().row + lane_index() / 4, at.row, slot, site);
       end_last();
-      widener.template rescue<Sums::strip_size>(
-          next, sums.in_flight() + down / Wgmma::m * Sums::strip_size);
-      touch_registers(sums.pending.held, sizeof(next), site);
-      GEMMLOOM_UNROLL
-      for (int i = 0; i < S.scale_k / 8; ++i) sums.pending.held[i] = next[i];
-      Wgmma::pin(sums.pending.held);
+      widener.template rescue<Sums::strip_size>(sums.in_flight() +
+                                                at.row / Wgmma::m * Sums::strip_size);
+      begin(sums.pending, stage, at, slot, site, [&](int step) {
+        auto& fragment = sums.pending.held[step];
+        touch_registers(fragment, sizeof(fragment), site);
+        widener.widen(step, fragment);
+        Wgmma::pin(fragment);
+        if (step > 0) Wgmma::fence(site);
+      });
     }
   }
 
-  GEMMLOOM_INLINE void begin(Piece& piece, Stage stage, Coord at, int slot, Site site) const {
+  /// `ready(step)` precedes each instruction, and the first one's fence.
+  template <class Ready>
+  GEMMLOOM_INLINE void begin(Piece& piece, Stage stage, Coord at, int slot, Site site,
+                             Ready ready) const {
     Wgmma::pin<S.input>(piece.sums);
-    Wgmma::fence(site);
     GEMMLOOM_UNROLL
     for (int k = 0; k < S.scale_k; k += Base::k_step) {
+      ready(k / Base::k_step);
+      if (k == 0) Wgmma::fence(site);
       if constexpr (S.widens_to_fp8()) {
         Wgmma::multiply_held<S.input, width, Major::k, S.multiplied(Side::b)>(
-            piece.sums, piece.held + k / 8,
+            piece.sums, piece.held[k / Base::k_step],
             Base::template describe<Side::b>(stage.b, at.column, slot * S.scale_k + k), k > 0,
             site);
       } else {

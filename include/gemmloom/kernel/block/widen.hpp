@@ -7,63 +7,68 @@
 
 namespace gemmloom::detail {
 
-/// Four codes are the selector of a permute, which looks their magnitudes up in eight bytes.
+/// Four codes are the selector of a permute, which looks them up in eight bytes.
 template <Spec S>
 class Widener {
   static constexpr TileLayout layout = operand_tile(S, Side::a);
-  static constexpr int step = 32, steps = S.scale_k / step;
+  static constexpr int step = 32;
   /// In E5M2, the largest code times 2^13 is still finite, and the least times 2^-13 still normal.
   static constexpr u32 deepest = 2 * rebased_bits;
 
  public:
-  /// wgmma's fragments: the upper and lower rows' first fours, then their second fours.
-  using Held = u32[4 * steps];
+  static constexpr int steps = S.scale_k / step;
 
   /// `row` is the lane's upper one in its first strip.
   GEMMLOOM_INLINE Widener(Stage stage, u32 row, int down, int slot, Site site)
       : stage_(stage), row_(row), down_(down), slot_(slot), site_(site) {
+    constexpr TileLayout in = layout;
+    const u32 start = in.offset(row, lane_index() % 4 * 2);
+    GEMMLOOM_UNROLL
+    for (int i = 0; i < 4 * steps; ++i) {
+      const int byte = (slot * S.scale_k + i / 2 * 16) / 2;
+      codes_[i] = load<u16>(stage.a + in.step(start, down + i % 2 * 8, byte), site);
+    }
     if constexpr (S.a_coding.rebased) {
       GEMMLOOM_UNROLL
       for (int lower = 0; lower < 2; ++lower) drops_[lower] = entry(lower).at[1];
     }
   }
 
-  GEMMLOOM_INLINE void widen(Held& held) const {
-    constexpr TileLayout in = layout;
-    const u32 start = in.offset(row_, lane_index() % 4 * 2);
+  /// One of wgmma's fragments: the upper and lower rows' first fours, then their second fours.
+  /// A selector's top bit asks for the sign of the byte that it picks. So, of two tables of bytes
+  /// under 128, one gives zeros; and the one of negative values holds their bytes halved.
+  GEMMLOOM_INLINE void widen(int index, u32 (&fragment)[4]) const {
     GEMMLOOM_UNROLL
-    for (int i = 0; i < 4 * steps; ++i) {
-      const int byte = (slot_ * S.scale_k + i / 2 * 16) / 2;
-      const u32 codes = load<u16>(stage_.a + in.step(start, down_ + i % 2 * 8, byte), site_);
-      const u32 high = pick_bytes(codes << 4, codes, 0xd9c8);  // each code's top bit, repeated
-      const u32 low = codes & 0x7777;
+    for (int i = 0; i < 4; ++i) {
+      const u32 low = codes_[4 * index + i], high = low ^ 0x8888;
       if constexpr (S.a_coding.type == Type::int4) {
-        // In E4M3: 0 to 7, and -8 to -1.
-        held[i] = (high & pick_bytes(0x4440'3800, 0x4e4c'4a48, low)) |
-                  (~high & pick_bytes(0xcacc'ced0, 0xb8c0'c4c8, low));
+        // In E4M3: -8 to -1, and 0 to 7.
+        fragment[i] = 2 * pick_bytes(0x6566'6768 + zero_, 0x5c60'6264, low) +
+                      pick_bytes(0x4440'3800 + zero_, 0x4e4c'4a48, high);
       } else {
         const u32 drop =
             S.a_coding.rebased
-                ? lesser(pick_bytes(drops_[i % 2], 0, 0x4440 + i / 4), deepest) - rebased_bits
+                ? lesser(pick_bytes(drops_[i % 2], 0, 0x4440 + index), deepest) - rebased_bits
                 : 0;
-        held[i] =
-            pick_bytes(0x3e3c'3800 - drop * 0x0404'0400, 0x4644'4240 - drop * 0x0404'0404, low) |
-            (high & 0x8080'8080);
+        fragment[i] =
+            pick_bytes(0x3e3c'3800 - drop * 0x0404'0400, 0x4644'4240 - drop * 0x0404'0404, low) +
+            2 * pick_bytes(0x5f5e'5c40 - drop * 0x0202'0200, 0x6362'6160 - drop * 0x0202'0202,
+                           high);
       }
     }
   }
 
   /// Where a block's scale is too far below its run's largest for E5M2, takes that row's run out of
-  /// `held`, and adds it to the strip's `totals` by plain arithmetic. It is slow, and rare.
+  /// the codes, and adds it to the strip's `totals` by plain arithmetic. It is slow, and rare.
   template <int Count>
-  GEMMLOOM_INLINE void rescue(Held& held, float* totals) const {
+  GEMMLOOM_INLINE void rescue(float* totals) {
     if constexpr (S.a_coding.rebased) {
       constexpr u32 tops = 0x8080'8080, to_top = (127 - deepest) * 0x0101'0101;
       const u32 far = ((drops_[0] & ~tops) + to_top) | ((drops_[1] & ~tops) + to_top);
       if (((far | drops_[0] | drops_[1]) & tops) != 0) {
         const bool lost[2] = {loses_values(0), loses_values(1)};
         GEMMLOOM_UNROLL
-        for (int i = 0; i < 4 * steps; ++i) held[i] = lost[i % 2] ? 0 : held[i];
+        for (int i = 0; i < 4 * steps; ++i) codes_[i] = lost[i % 2] ? 0 : codes_[i];
         // The sums go round, since registers have no index.
         GEMMLOOM_NO_UNROLL
         for (int i = 0; i < Count && (lost[0] || lost[1]); ++i) {
@@ -124,7 +129,10 @@ class Widener {
   u32 row_;
   int down_, slot_;
   Site site_;
+  u32 codes_[4 * steps];
   u32 drops_[2] = {};
+  // No shared address has its top bit. A plain constant, ptxas moves anew for each permute.
+  u32 zero_ = (stage_.a.address + row_) >> 31;
 };
 
 }  // namespace gemmloom::detail
