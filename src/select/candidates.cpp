@@ -14,7 +14,7 @@ bool deals_slowly(const Spec& spec) {
   if (!spec.family().asynchronous) {
     const detail::Needs needs = needs_of(spec);
     const int others = is_amd(spec.target) ? 48 : 72;
-    return needs.held_slices > 0 &&
+    return (needs.held_slices > 0 || (needs.staged_tiles > 0 && !is_amd(spec.target))) &&
            tile_registers(spec, needs) + others > available_registers(spec, needs);
   }
   return spec.promotes && spec.stages_scales() && spec.waves() == 12;
@@ -24,7 +24,7 @@ bool deals_slowly(const Spec& spec) {
 /// holds slices of what it has staged, there is room for a whole K tile from each buffer.
 const char* why_not_whole_tiles(const Spec& spec) {
   detail::Needs needs = needs_of(spec);
-  if (needs.held_slices < 2 || needs.copies) return nullptr;
+  if (needs.held_slices == 0 || needs.copies) return nullptr;
   needs.held_slices = 0;
   needs.fragment_tiles = needs.buffers;
   return why_not_registers(spec, needs);

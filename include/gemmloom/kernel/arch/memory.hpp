@@ -131,7 +131,8 @@ GEMMLOOM_INLINE T load_if(bool wanted, Global from, Site = {}) {
   if constexpr (sizeof(T) == vector_bytes) {
     Vector<u32> words{};
     asm volatile(
-        "{ .reg .pred p; setp.ne.u32 p, %5, 0; @p ld.global.v4.u32 {%0, %1, %2, %3}, [%4]; }"
+        "{ .reg .pred p; setp.ne.u32 p, %5, 0; "
+        "@p ld.global.L2::128B.v4.u32 {%0, %1, %2, %3}, [%4]; }"
         : "+r"(words.at[0]), "+r"(words.at[1]), "+r"(words.at[2]), "+r"(words.at[3])
         : "l"(from.address), "r"(static_cast<u32>(wanted))
         : "memory");

@@ -64,8 +64,9 @@ class Pointing : public Locator {
   GEMMLOOM_INLINE T read(Coord step, bool wanted, Site site) const {
     const Source source = this->locate(step);
     // Beside a lookup, a plain load can keep NVRTC 12.8 and 13.0 inferring address spaces for ever.
-    // Elsewhere it takes fewer registers.
-    if constexpr (S.lookup != Lookup::strided)
+    // Of a vector, ptxas may move a word at once, and so wait for it. Else it takes fewer
+    // registers.
+    if constexpr (S.lookup != Lookup::strided || (sizeof(T) == vector_bytes && !is_amd(S.target)))
       return load_if<T>(wanted && source.inside, source.at, site);
     return wanted && source.inside ? load<T>(source.at, site) : T{};
   }

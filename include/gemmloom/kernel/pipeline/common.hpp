@@ -67,6 +67,24 @@ GEMMLOOM_INLINE void for_each_slot(const Work& work, Step step) {
   });
 }
 
+/// Whether a slice must be asked for before the last one's multiplies, to be read beside them.
+/// ptxas reads ahead by itself, as far as its registers allow, and so fits larger tiles.
+constexpr bool names_next_slice(const Spec& spec) { return is_amd(spec.target); }
+
+/// Multiplies the `held` slice, and replaces it with the one that `read()` gives meanwhile.
+template <class Parts, class Sums, class Read>
+GEMMLOOM_INLINE void pass_slice(const Parts& parts, Sums& sums, typename Parts::Slice& held,
+                                Read read, Site site = Site::here()) {
+  if constexpr (names_next_slice(Parts::spec)) {
+    const auto next = read();
+    parts.block.multiply(sums, held, site);
+    held = next;
+  } else {
+    parts.block.multiply(sums, held, site);
+    held = read();
+  }
+}
+
 /// The rule of a pipeline that has a fixed number of stages and orders its own reads.
 constexpr const char* why_not_fixed_schedule(const Spec& spec, int stages) {
   if (spec.stages != stages) return "this pipeline has a fixed number of stages";

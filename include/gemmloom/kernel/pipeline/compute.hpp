@@ -9,7 +9,8 @@ namespace gemmloom::detail {
 
 struct ComputePipeline {
   static constexpr Needs needs(const Spec& spec) {
-    return {.staged_tiles = 1, .held_slices = lesser(k_layers(spec), 2)};
+    return {.staged_tiles = 1,
+            .held_slices = names_next_slice(spec) ? lesser(k_layers(spec), 2) : 1};
   }
   static constexpr const char* why_not(const Spec& spec) { return why_not_fixed_schedule(spec, 1); }
 
@@ -26,12 +27,10 @@ struct ComputePipeline {
         staged = tiles.fetch();
         parts.block.multiply(sums, held);
         block_sync();  // written
+        held = parts.block.load(parts.stage(0), 0);
         GEMMLOOM_UNROLL
-        for (int i = 0; i < Parts::slices; ++i) {
-          const auto next = parts.block.load(parts.stage(0), i);
-          if (i > 0) parts.block.multiply(sums, held);
-          held = next;
-        }
+        for (int i = 1; i < Parts::slices; ++i)
+          pass_slice(parts, sums, held, [&] { return parts.block.load(parts.stage(0), i); });
       });
       parts.block.multiply(sums, held);
       parts.finish(work, sums);

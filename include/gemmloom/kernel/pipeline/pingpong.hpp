@@ -7,8 +7,8 @@
 namespace gemmloom::detail {
 
 struct PingpongPipeline {
-  static constexpr Needs needs(const Spec& /*spec*/) {
-    return {.buffers = 2, .staged_tiles = 1, .held_slices = 2};
+  static constexpr Needs needs(const Spec& spec) {
+    return {.buffers = 2, .staged_tiles = 1, .held_slices = names_next_slice(spec) ? 2 : 1};
   }
   static constexpr const char* why_not(const Spec& spec) { return why_not_fixed_schedule(spec, 2); }
 
@@ -33,10 +33,11 @@ struct PingpongPipeline {
         block_sync();  // this half written, the other read
         GEMMLOOM_UNROLL
         for (int i = 0; i < Parts::slices; ++i) {
-          const auto next = parts.block.load(parts.stage(half), i);
-          if (i == 0) refill();
-          parts.block.multiply(sums, held);
-          held = next;
+          pass_slice(parts, sums, held, [&] {
+            const auto next = parts.block.load(parts.stage(half), i);
+            if (i == 0) refill();
+            return next;
+          });
         }
         after_half(static_cast<int>(half));
       });
