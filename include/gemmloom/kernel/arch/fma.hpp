@@ -45,10 +45,10 @@ struct Fma {
     /// Lanes one apart share a's rows and lanes two apart share b's, which lets shared memory
     /// serve a wave's vector loads in two passes, not four.
     static constexpr Coord of_lane(u32 lane) {
-      return {static_cast<int>(lane / 8 * 2 + lane / 2 % 2),
+      return {static_cast<int>(lane / 8 * 4 + lane / 2 % 2 * 2),
               static_cast<int>(lane / 4 % 2 * 4 + lane % 2 * 2)};
     }
-    static constexpr Coord of_register(int i) { return {i / 2 % 2 * 8, i / 4 * 8 + i % 2}; }
+    static constexpr Coord of_register(int i) { return {i / 2 % 2, i / 4 * 8 + i % 2}; }
     static constexpr bool has_fast_store(const Spec& /*spec*/) { return false; }
   };
   static constexpr int m = 16;
@@ -65,9 +65,8 @@ struct Fma {
   static constexpr Coord of_lane(Side side, u32 lane) {
     return {side == Side::a ? Sums::of_lane(lane).row : Sums::of_lane(lane).column, 0};
   }
-  static constexpr Coord of_word(Side side, int word) {
-    return {side == Side::a ? word * 8 : word / 2 * 8 + word % 2, 0};
-  }
+  /// Rows come in pairs, which are read at once where K is not contiguous.
+  static constexpr Coord of_word(Side /*side*/, int word) { return {word / 2 * 8 + word % 2, 0}; }
   static constexpr bool has_fast_read(Major /*major*/) { return false; }
   GEMMLOOM_INLINE static Word decode(Word word) { return word; }
 

@@ -47,6 +47,21 @@ struct StoredFragment {
     }
     return fragment;
   }
+
+  /// The same, where rows are contiguous, and each two words are of neighbouring ones.
+  template <class Source>
+  GEMMLOOM_INLINE static Words gather_pairs(const Source& source) {
+    Words fragment;
+    GEMMLOOM_UNROLL
+    for (int i = 0; i < Instruction::words(Of) / 2 * Instruction::k; ++i) {
+      const int word = i / Instruction::k * 2, k = i % Instruction::k;
+      const auto pair = source.template read<Vector<Stored<type>, 2>>(
+          Instruction::of_word(Of, word) + Coord{0, k});
+      fragment.at[word].at[k] = pair.at[0];
+      fragment.at[word + 1].at[k] = pair.at[1];
+    }
+    return fragment;
+  }
 };
 
 /// One operand's K tile in shared memory, as a source of fragments.
@@ -86,7 +101,12 @@ struct SharedFragments {
       const Coord first = Coord{wave_row, 0} + Fragment::of_lane(lane_index());
       const u32 start = k_major ? in.offset(first.row, first.column * size)
                                 : in.offset(first.column, first.row * size);
-      return Fragment::template gather<k_major>(Words{tile, start, step, site});
+      const Words source{tile, start, step, site};
+      if constexpr (!k_major && S.instruction == detail::Instruction::fma) {
+        return Fragment::gather_pairs(source);
+      } else {
+        return Fragment::template gather<k_major>(source);
+      }
     }
   }
 };

@@ -5,7 +5,8 @@
 
 namespace gemmloom::detail {
 
-/// The lanes that AMD's LDS serves together are some lane XORed with any sum of these. Zeros pad.
+/// The lanes that shared memory serves together are some lane XORed with any sum of these. Zeros
+/// pad.
 struct LanesAtOnce {
   u32 basis[5];
 };
@@ -66,14 +67,16 @@ constexpr Major staged_major(const Spec& spec, Side side) {
   return transposes(spec, side) ? Major::k : spec.major(side);
 }
 
-/// TMA's swizzle suits NVIDIA's reads. Writes that take whole rows of banks suit any swizzle.
+/// TMA's swizzle suits ldmatrix. Writes that take whole rows of banks suit any swizzle.
 template <Spec S, Side Of>
 constexpr TileLayout stage_layout() {
   TileLayout tile = operand_tile(S, Of);
-  if constexpr (is_amd(S.target)) {
+  constexpr int size = bytes_of(S.stored(Of));
+  if constexpr (is_amd(S.target) || (!S.family().asynchronous && size >= 4 &&
+                                     (S.input != Type::tf32 || S.major(Of) == Major::mn))) {
     using Instruction = WaveInstruction<S>;
-    constexpr int size = bytes_of(S.stored(Of));
-    constexpr int word_bytes = vector_bytes * bits_of(S.stored(Of)) / bits_of(S.multiplied(Of));
+    constexpr int word_bytes =
+        is_amd(S.target) ? vector_bytes * bits_of(S.stored(Of)) / bits_of(S.multiplied(Of)) : size;
     constexpr bool k_major = staged_major(S, Of) == Major::k;
     constexpr bool fast = Instruction::has_fast_read(S.major(Of));
     if constexpr (transposes(S, Of)) {
