@@ -40,7 +40,8 @@ void Tiler::start(PipelineKind pipeline) const {
     if (side == spec.users_a() && (problem.grouping == Grouping::rows || problem.gathered_from > 0))
       return detail::Major::k;
     // An operand that wgmma cannot read is copied.
-    const bool unreadable = pipeline == PipelineKind::specialized && spec.input == Type::tf32;
+    const bool unreadable =
+        pipeline == PipelineKind::specialized && spec.input == Type::tf32 && side == Side::b;
     const bool by_k =
         unreadable || spec.gated(side) || is_code(Factor(problem, spec.swap, side).type);
     return !by_k && kernel_operand(problem, spec.swap, side).column_major() ? detail::Major::mn

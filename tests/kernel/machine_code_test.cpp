@@ -67,7 +67,8 @@ TEST_F(MachineCode, EachPipelineTypeAndChipIsClean) {
   }
   add_choice(h100, square({{"dtype", "f16"}, {"layout", "crc"}, {"beta", "1"}}));
   add_choice(h100, square({{"out_dtype", "f32"}, {"layout", "rr"}}));
-  add_choice(h100, square({{"dtype", "f32"}, {"precision", "tf32"}}));
+  for (const char* layout : {"rc", "rr", "cr", "cc"})
+    add_choice(h100, square({{"dtype", "f32"}, {"precision", "tf32"}, {"layout", layout}}));
   for (const char* chip : {"h100", "a100", "rtx4090", "rtx5090"}) {
     for (const char* dtype : {"f16", "f32", "f64"})
       add_choice(find_chip(chip), square({{"dtype", dtype}}));
@@ -147,6 +148,7 @@ TEST_F(WideMachineCode, DrawnCandidatesAreClean) {
                                         {{"out_dtype", "f32"}, {"layout", "rrc"}},
                                         {{"dtype", "f32"}},
                                         {{"dtype", "f32"}, {"precision", "tf32"}},
+                                        {{"dtype", "f32"}, {"precision", "tf32"}, {"layout", "rr"}},
                                         {{"dtype", "f64"}}};
   for (std::size_t draw = 0; draw < 160; ++draw) {
     const auto extent = [&] {

@@ -97,7 +97,7 @@ class Parts {
   /// Arrives, once for this wave, in each workgroup whose loads may fill this one's stages.
   GEMMLOOM_INLINE void tell_suppliers(Mbarrier barrier, Site site = Site::here()) const {
     // Where lanes read the stage themselves, wgmma's wait does not cover all that is read.
-    if constexpr (S.stages_scales() || S.decodes(Side::a)) wave_sync(site);
+    if constexpr (S.stages_scales() || S.lanes_read_a()) wave_sync(site);
     const int lane = static_cast<int>(lane_index());
     if constexpr (S.suppliers() == 1) {
       if (lane == 0) barrier.arrive(site);
@@ -106,8 +106,8 @@ class Parts {
       const int along_row = (place_.n + 1 + lane - S.cluster_m) % S.cluster_n;
       const ClusterPlace to = lane < S.cluster_m ? ClusterPlace{lane, place_.n, place_.k}
                                                  : ClusterPlace{place_.m, along_row, place_.k};
-      // Of what others write, lanes read only the codes that they decode.
-      if (lane < S.suppliers()) barrier.arrive_in<S.decodes(Side::a)>(to.rank(S), site);
+      // Of what others write, lanes read only what they hold of a.
+      if (lane < S.suppliers()) barrier.arrive_in<S.lanes_read_a()>(to.rank(S), site);
     }
   }
 

@@ -86,9 +86,9 @@ double piece_scales(const Spec& spec) {
 }
 
 double issue_clocks(const Spec& spec, double lanes, const CostConstants& c) {
-  const int batches = spec.promotes           ? promoted_pieces(spec)
-                      : spec.decodes(Side::a) ? spec.tile_k / decoded_chunk(spec)
-                                              : 0;
+  const int batches = spec.promotes         ? promoted_pieces(spec)
+                      : spec.lanes_read_a() ? spec.tile_k / held_chunk(spec)
+                                            : 0;
   return lanes * c.lane_weight +
          batches * spec.waves() / 4.0 *
              (c.batch_clocks + piece_scales(spec) * c.scale_read_clocks) +
@@ -97,9 +97,9 @@ double issue_clocks(const Spec& spec, double lanes, const CostConstants& c) {
 
 double group_clocks(const Spec& spec, double math, double lanes, const CostConstants& c) {
   const double share = 4.0 / spec.waves();
-  if (spec.decodes(Side::a) && !spec.promotes) {
+  if (spec.lanes_read_a() && !spec.promotes) {
     return (math * c.decode_overlap + lanes * c.decode_clocks) * share +
-           real(spec.tile_k / decoded_chunk(spec)) * c.chunk_clocks;
+           real(spec.tile_k / held_chunk(spec)) * c.chunk_clocks;
   }
   if (!spec.promotes) return 0;
   const double width = promoted_width(spec);

@@ -153,11 +153,11 @@ struct Wgmma {
   /// they are pinned before the fence, and left alone until the wait.
   template <Type Input, int N, Major BMajor, Type B = Input>
   GEMMLOOM_INLINE static void multiply_held(float* d, const u32* a, u64 b, bool accumulate, Site) {
-    static_assert((bytes_of(Input) == 2 || is_fp8(Input)) && has_width(Input, N));
+    static_assert(nvidia_multiplies(Input, B) && Input != Type::int8 && has_width(Input, N));
     constexpr const char* suffix = suffix_of(Input, B);
     static constexpr char with_major[] = {',', '1', ',', '1', ',', BMajor == Major::mn ? '1' : '0',
                                           '\0'};
-    constexpr const char* flags = is_fp8(Input) ? signs : with_major;
+    constexpr const char* flags = bytes_of(Input) == 2 ? with_major : signs;
     GEMMLOOM_WGMMA_WIDTHS(GEMMLOOM_WGMMA_HELD)
   }
 

@@ -13,8 +13,9 @@ constexpr int group_strips(const Spec& spec) {
 constexpr const char* why_not_group_block(const Spec& spec) {
   if (spec.target != Target::sm_90a) return "wgmma needs an sm_90 chip";
   if (spec.input == Type::f32 || spec.input == Type::f64) return "wgmma has no exact f32 or f64";
-  if (bytes_of(spec.input) != 2 && (spec.a_major != Major::k || spec.b_major != Major::k)) {
-    return "wgmma reads tf32 and 8-bit types only where K is contiguous";
+  if (bytes_of(spec.input) != 2 &&
+      ((spec.a_major != Major::k && spec.input != Type::tf32) || spec.b_major != Major::k)) {
+    return "wgmma reads 8-bit types, and a b of tf32, only where K is contiguous";
   }
   if (spec.waves_n != 1 || spec.waves_m % Wgmma::waves != 0)
     return "wgmma needs waves=4x1, 8x1 or 12x1";

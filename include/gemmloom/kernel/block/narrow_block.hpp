@@ -4,7 +4,7 @@
 
 #include "gemmloom/kernel/arch/mma.hpp"
 #include "gemmloom/kernel/arch/tma.hpp"
-#include "gemmloom/kernel/block/decoding_block.hpp"
+#include "gemmloom/kernel/block/coded_chunk.hpp"
 
 namespace gemmloom::detail {
 
@@ -16,7 +16,7 @@ constexpr const char* why_not_narrow_block(const Spec& spec) {
     return "specialized takes mma.sync only to decode, against at most 32 columns whose K is "
            "contiguous";
   }
-  return why_not_decoding_block(spec);
+  return why_not_holding_block(spec);
 }
 
 /// Of each stretch of K, a lane takes the 16 codes that lie together in its quarter of a row. Any

@@ -118,6 +118,11 @@ struct Spec {
   constexpr bool widens_to_fp8() const {
     return family().asynchronous && is_fp8(input) && a_coding.coded && bits_of(a_coding.type) == 4;
   }
+  /// Whether wgmma cannot read a from a stage for itself.
+  constexpr bool lanes_read_a() const {
+    return decodes(Side::a) ||
+           (family().asynchronous && input == Type::tf32 && a_major == Major::mn);
+  }
   /// The type that the instruction takes on this side.
   constexpr Type multiplied(Side side) const { return decodes(side) ? input : stored(side); }
   constexpr bool stages_scales() const {

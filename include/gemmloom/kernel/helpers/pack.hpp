@@ -16,19 +16,26 @@ struct Pack : Helper<PackParams> {
     constexpr u32 rows_per_line = S.preshuffled ? S.mma_rows : 1;
     const u64 per_line = u64{rows_per_line} * params.padded_columns * sizeof(Unit) / piece_bytes();
     const u32 lines = params.padded_rows / rows_per_line;
-    const u64 pieces = per_line * lines * params.batch;
+    const u64 all_lines = u64{lines} * params.batch;
+    // Where the source's columns are contiguous, a wave takes two pieces from each of 16 lines.
+    const u32 together = !S.preshuffled && params.from.row_stride == sizeof(Unit) ? 4 : 0;
+    const u64 per_band = per_line << together;
+    const u64 places = per_band * ceil_div(all_lines, u64{1} << together);
     wait_for_earlier_grids();
     let_next_grid_start();
     const u64 step = static_cast<u64>(workgroup_count()) * threads;
-    for (u64 i = static_cast<u64>(workgroup_index()) * threads + thread_index(); i < pieces;
+    for (u64 i = static_cast<u64>(workgroup_index()) * threads + thread_index(); i < places;
          i += step) {
-      const u64 line = i / per_line;
+      const u64 band = i / per_band, in_band = i - band * per_band;
+      const u64 piece = in_band >> together;
+      const u64 line = (band << together) + (in_band - (piece << together));
+      if (line >= all_lines) continue;
       const u64 group = params.batch == 1 ? 0 : line / lines;
       const int row = static_cast<int>((line - group * lines) * rows_per_line);
       const int half = row < params.padded_half_rows ? 0 : 1;
-      copy_piece(params.to + static_cast<i64>(i * piece_bytes()),
+      copy_piece(params.to + static_cast<i64>((line * per_line + piece) * piece_bytes()),
                  {params, static_cast<int>(group), half, {row - half * params.padded_half_rows, 0}},
-                 i - line * per_line);
+                 piece);
     }
   }
 

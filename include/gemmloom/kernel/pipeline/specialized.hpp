@@ -13,7 +13,7 @@ namespace gemmloom::detail {
 /// Warpgroups that share a tile end it one after another, so that one stores while the next still
 /// multiplies. Each leaves this many K tiles until the one before it has started its last.
 constexpr int staggered_k_tiles(const Spec& spec) {
-  const bool busy_alone = spec.sums_per_lane() >= 64 && !spec.promotes && !spec.decodes(Side::a);
+  const bool busy_alone = spec.sums_per_lane() >= 64 && !spec.promotes && !spec.lanes_read_a();
   const int followers = spec.waves() / Wgmma::waves - 1;
   if (!busy_alone || followers == 0 || spec.reduction == Reduction::cluster) return 0;
   return (spec.stages - 1) / followers;
