@@ -156,13 +156,13 @@ def test_under_autocast_and_other_tools(wrap, input_format):
 
 
 def rounded(x, rows, columns):
-    """As FP8 has it, with a scale for each block."""
-    x = x.detach().float()
+    """As FP8 has it, with a scale for each block. CUDA would multiply by 1 / 448, and move ties."""
+    x = x.detach().float().cpu()
     for band in x.split(rows, -2):
         for block in band.split(columns, -1):
             scale = block.abs().amax((-2, -1), keepdim=True) / 448
             block.copy_((block / scale).to(torch.float8_e4m3fn).float() * scale)
-    return x.double()
+    return x.double().to(DEVICE)
 
 
 def fp8_products(x, weight, grad):
