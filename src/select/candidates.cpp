@@ -9,10 +9,11 @@ using detail::Store;
 using Pair = std::array<int, 2>;
 
 /// With reduction=workspace, such a kernel ran a quarter slower on an H100, even unsplit. One
-/// whose slices leave it no spare register spills.
+/// whose slices leave it no spare register spills, and in f64 smaller tiles are no faster for it.
 bool deals_slowly(const Spec& spec) {
   if (!spec.family().asynchronous) {
     const detail::Needs needs = needs_of(spec);
+    if (spec.input == Type::f64 && needs.held_slices > 1 && needs.copies) return true;
     const int others = is_amd(spec.target) ? 48 : 72;
     return (needs.held_slices > 0 || (needs.staged_tiles > 0 && !is_amd(spec.target))) &&
            tile_registers(spec, needs) + others > available_registers(spec, needs);
@@ -125,7 +126,8 @@ class Enumerator {
       if (filling > 3 && unsplit.tiles > unsplit.slots)
         propose(Reduction::workspace, std::min<int64_t>(filling / 2, 4), 0);
       if (unsplit.tiles < unsplit.slots) {
-        if (filling > 2) propose(Reduction::launch, filling, 0);
+        if (filling > 2 || (deals_slowly(whole.spec) && !whole.spec.family().clusters))
+          propose(Reduction::launch, filling, 0);
         const int plane = whole.spec.cluster_size();
         for (int parts = 2; parts <= filling && parts * plane <= max_cluster_size; ++parts) {
           if (unsplit.tiles <= chip.resident_clusters.at(parts * plane))

@@ -64,10 +64,7 @@ constexpr int available_registers(const Spec& spec, const Needs& needs) {
 }
 
 constexpr const char* why_not_registers(const Spec& spec, const Needs& needs) {
-  const int for_addresses = spec.input == Type::f64 ? 64
-                            : spec.instruction == Instruction::fma && !is_amd(spec.target)
-                                ? 24
-                                : 40;  // f64 registers come in pairs
+  const int for_addresses = spec.input == Type::f64 ? 64 : 40;  // f64 registers come in pairs
   const int wanted = tile_registers(spec, needs) + for_addresses;
   // CDNA's second 256 registers hold sums only.
   const int sums = spec.sums_per_lane() * spec.sum_bytes() / 4;

@@ -10,7 +10,9 @@ struct AsyncPipeline {
   /// Whether a slice is read ahead, across the barrier, and copies are spread over the slices. The
   /// last of those need another stage's time to land. Other products lack the registers.
   static constexpr bool by_slices(const Spec& spec) {
-    return spec.stages > 2 && spec.scheduler == Scheduler::intrawave && bytes_of(spec.input) <= 2 &&
+    return spec.stages > 2 && spec.scheduler == Scheduler::intrawave &&
+           (bytes_of(spec.input) <= 2 ||
+            (spec.input == Type::f64 && spec.instruction == Instruction::mma)) &&
            !spec.stages_scales() && !spec.promotes && spec.lookup == Lookup::strided &&
            layer_bytes(spec, Side::a) + layer_bytes(spec, Side::b) <= 4 * 32;
   }
