@@ -136,7 +136,8 @@ class LaneCursor {
     const Coord first = first_of(rank_);
     const u32 start = in.offset(first.row, 2 * first.column);
     GEMMLOOM_UNROLL
-    for (int row = 0; row < 8; ++row) {
+    for (int turn = 0; turn < 8; ++turn) {
+      const int row = turn % 2 * 4 + turn / 2;  // rows four apart can be written by one instruction
       Vector<u32, passes / 2> run;
       GEMMLOOM_UNROLL
       for (int i = 0; i < passes / 2; ++i) {
