@@ -106,7 +106,11 @@ double group_clocks(const Spec& spec, double math, double lanes, const CostConst
   const int pieces = promoted_pieces(spec);
   const double widening =
       spec.widens_to_fp8() ? spec.tile_m * spec.tile_k / 512.0 * c.widen_clocks : 0;
-  return (math + widening) * share + (pieces > 1 && !spec.widens_to_fp8() ? 0 : c.stage_clocks) +
+  const double row_scales = spec.a_coding.stages_scales()
+                                ? scale_slots(spec) * group_strips(spec) * c.row_scale_clocks
+                                : 0;
+  return (math + widening) * share + row_scales +
+         (pieces > 1 && !spec.widens_to_fp8() ? 0 : c.stage_clocks) +
          pieces * (c.piece_clocks + width / 2 * c.add_clocks + piece_scales(spec) * c.scale_clocks);
 }
 
