@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Times the mma.sync pipelines beside an autotuned Triton kernel that is held to mma.sync.
 
-The shapes are the `core` group of dense.csv, in bf16. Needs a GPU and Triton. pairing.py says how
-each row is verified and timed.
+The shapes are the `core` group of dense.csv, in bf16, with M cut to whole tiles, as that kernel
+needs. Needs a GPU and Triton. pairing.py says how each row is verified and timed.
 """
 
 import csv
@@ -35,8 +35,6 @@ def tuned(m: int, n: int, k: int) -> Any:
         for (rows, columns, waves), depth, stages in product(TILES, (32, 64), (3, 4))
         if m % rows == n % columns == k % depth == 0
     ]
-    if not configs:
-        raise ValueError("no tile of Triton's divides this shape")
     # No result is cached, since the processes that fill the caches share the GPU.
     trial = partial(triton.testing.do_bench, warmup=3, rep=12)
     return triton.autotune(configs, key=[], do_bench=trial)(triton_gemm.product)
@@ -64,16 +62,17 @@ def case(pipeline: str, sizes: list[int], device: str, config: str | None) -> Ca
 def all_rows() -> list[Row]:
     with (Path(__file__).parent / "dense.csv").open() as sheet:
         lines = [line for line in csv.DictReader(sheet) if line["group"] == "core"]
+    shapes = [(x["name"], [int(x["m"]) // 256 * 256, int(x["n"]), int(x["k"])]) for x in lines]
     return [
         Row(
             pipeline,
-            line["name"],
-            " x ".join(line[side] for side in "mnk"),
+            name,
+            " x ".join(map(str, sizes)),
             pairing.MIDDLE_TURN,
-            partial(case, pipeline, [int(line[side]) for side in "mnk"]),
+            partial(case, pipeline, sizes),
         )
         for pipeline in GOALS
-        for line in lines
+        for name, sizes in shapes
     ]
 
 

@@ -172,6 +172,15 @@ def steady(flags: Any, jobs: list[Job]) -> None:
                 compare(flags, job, sides)
 
 
+def import_models() -> None:
+    """Once, for all processes. transformers would import torchao too, which starts CUDA."""
+    modules: dict[str, Any] = sys.modules
+    modules["torchao"] = None
+    for kind in ("Qwen3", "Qwen3Moe", "GptOss", "Mixtral", "ViT"):
+        getattr(transformers, f"{kind}Model")
+    del modules["torchao"]
+
+
 def main() -> None:
     every = [*FIRST_USES, *UNTIMED, *STEADY]
     parser = argparse.ArgumentParser(description=__doc__)
@@ -186,14 +195,7 @@ def main() -> None:
     flags = parser.parse_args()
     if not torch.cuda.is_available() and not flags.shrink:
         parser.error("PyTorch finds no GPU")
-    for kind in (
-        "Qwen3",
-        "Qwen3Moe",
-        "GptOss",
-        "Mixtral",
-        "ViT",
-    ):  # imported once, for all processes
-        getattr(transformers, f"{kind}Model")
+    import_models()
     with multiprocessing.get_context("fork").Pool(1) as pool:
         card = pool.apply(torch.cuda.get_device_name) if torch.cuda.is_available() else "the CPU"
     print(f"{flags.layers} layers on {card}, with PyTorch {torch.__version__}\n")

@@ -30,7 +30,7 @@ import gemmloom
 # first. The second allows for sums of 14 bits, or for several roundings.
 ROUNDED_ONCE, LOOSE = 3.4e-3, 1e-2
 ROTATED_BYTES = 200e6
-CALLS_PER_GRAPH = 16  # at least, so that the gaps between replays do not count
+CALLS_PER_GRAPH, LONG_GRAPH = 16, 2e-3  # either one, so that the gaps between replays do not count
 # At the power cap the clock follows the load slowly, so heavy products need long turns.
 SHORT_TURN, MIDDLE_TURN, LONG_TURN = 0.008, 0.06, 0.25
 BANDWIDTH_SHAPE = 65536, 16384  # of bfloat16
@@ -114,14 +114,18 @@ class Replay:
             count = max(2, count)
         another = side.copy or (lambda _: copy.deepcopy(side.operands))
         self.copies = [side.operands, *map(another, range(1, count))]
-        passes = 1 if turn >= LONG_TURN else math.ceil(CALLS_PER_GRAPH / count)
         for operands in self.copies:
             side.call(*operands)
+        if self._capture(side, 1) < LONG_GRAPH and count < CALLS_PER_GRAPH:
+            self._capture(side, math.ceil(CALLS_PER_GRAPH / count))
+        self.replays = math.ceil(turn / (self.seconds(1) * len(self.results)))
+
+    def _capture(self, side: Side, passes: int) -> float:
+        """Gives the seconds of one replay."""
         self.graph = torch.cuda.CUDAGraph()
         with torch.cuda.graph(self.graph):
             self.results = [side.call(*operands) for operands in self.copies * passes]
-        self.seconds(1)
-        self.replays = math.ceil(turn / (self.seconds(1) * len(self.results)))
+        return self.seconds(1) * len(self.results)
 
     def seconds(self, replays: int) -> float:
         start, stop = (torch.Event("cuda", enable_timing=True) for _ in range(2))

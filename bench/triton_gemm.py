@@ -16,7 +16,10 @@ def _product(
     top = tl.program_id(0) // per_band * band
     height = min(m // tile_m - top, band)
     within = tl.program_id(0) % per_band
-    rows = (top + within % height) * tile_m + tl.arange(0, tile_m)
+    first_row = ((top + within % height) * tile_m).to(tl.int64)  # a and d may pass 2^31 elements
+    a += first_row * k
+    d += first_row * n
+    rows = tl.arange(0, tile_m)
     columns = within // height * tile_n + tl.arange(0, tile_n)
     depths = tl.arange(0, tile_k)
     a_offsets = rows[:, None] * k + depths[None, :]
