@@ -117,7 +117,7 @@ GEMMLOOM_INLINE Real erf(Real x) {
 /// With C's special cases.
 GEMMLOOM_INLINE Real pow(Real x, Real y) {
   const float base = abs(x).value;
-  const float size = y == 0 || base == 1 ? 1 : fast_exp2(y.value * fast_log2(base));
+  const float size = base == 1 ? 1 : fast_exp2(y.value * fast_log2(base));
   if (x == 1 || y == 0) return 1;
   if (y != y) return y;
   // From 2^24 on, every float is even.
