@@ -1,4 +1,5 @@
-// Makes the plots of docs/performance.md from the results of `gemmloom bench -o`.
+// Makes the plots of docs/performance.md from the results of `gemmloom bench -o`: against
+// time or, if all rows have one weight, against M.
 //
 //   build/bench/report RESULTS.csv PLOT.svg
 #include "cli/plot.hpp"
@@ -15,7 +16,14 @@ void write_report(const std::string& file, const std::string& plot_name) {
   if (first.vendors.empty()) throw Error(first.row.place + ": no vendor's library was timed");
   const std::string& peer = first.vendors.begin()->first;
 
-  Plot plot{fmt::format("Over {}, on {}", peer, first.device), "our time in microseconds",
+  const Problem& weight = first.row.workload.problem;
+  const bool by_m =
+      results.size() > 1 && std::ranges::all_of(results, [&](const Measurement& it) {
+        return it.row.workload.problem.n == weight.n && it.row.workload.problem.k == weight.k;
+      });
+  Plot plot{fmt::format("Over {}, on {}", peer, first.device),
+            by_m ? fmt::format("M, for N = {} and K = {}", weight.n, weight.k)
+                 : "our time in microseconds",
             "the peer's time over ours"};
   for (const Measurement& it : results) {
     const SheetRow& row = it.row;
@@ -24,8 +32,9 @@ void write_report(const std::string& file, const std::string& plot_name) {
       fail("{}: the row is wrong, or was not timed beside {}", row.place, peer);
     const double time = *it.microseconds;
     const double speedup = it.vendors.at(peer) / time;
-    plot.add(peer, {time, 1}, true);
-    plot.add(row.group, {time, speedup, row.name + ' ' + row.summary()});
+    const double x = by_m ? static_cast<double>(row.workload.problem.m) : time;
+    plot.add(peer, {x, 1}, true);
+    plot.add(by_m ? "gemmloom" : row.group, {x, speedup, row.name + ' ' + row.summary()}, by_m);
   }
   replace_file(plot_path, plot.svg());
 }

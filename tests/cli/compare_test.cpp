@@ -108,6 +108,9 @@ TEST_F(Compare, TheManualsReportLeavesNoRowOut) {
   EXPECT_EQ(report().status, 0);
   EXPECT_THAT(read("p.svg"), HasSubstr("1000x1000x1000 bf16"));
   EXPECT_THAT(read("p.svg"), HasSubstr("Over cublas, on card"));
+  write("r.csv", results + "1,card,g,7,1000,1000,2,true,cublas,3");
+  EXPECT_EQ(report().status, 0);
+  EXPECT_THAT(read("p.svg"), HasSubstr("M, for N = 1000 and K = 1000"));
   for (const char* row : {"1,card,g,8,8,8,4,false,cublas,5", "1,card,g,8,8,8,4,true,cublas,"}) {
     write("r.csv", results + row);
     EXPECT_THAT(report().err, HasSubstr("r.csv:3: the row is wrong, or was not timed"));

@@ -12,7 +12,7 @@ from gemmloom import _native
 from gemmloom.torch import _compat
 
 FLOATS = torch.bfloat16, torch.float16, torch.float32, torch.float64
-# cuBLAS is level or ahead in tf32, float32 and float64.
+# cuBLAS is level or ahead in float32 and float64, and in tf32 level in the layout of a layer.
 FASTER_TYPES = FLOATS[:2]
 # Other subclasses, such as quantised weights, work by intercepting PyTorch's own operators.
 _DENSE_TYPES = ("Parameter", "Tensor", "DTensor", "FakeTensor", "FunctionalTensor")
