@@ -207,6 +207,7 @@ typedef struct gemmloom_options {
   /// then have any number. They are clamped to A's rows.
   const gemmloom_view* a_rows;
   /// Null, or a format to which A is first quantised, in blocks of one row as deep as B's.
+  /// With FP8, so is a B of floats, in blocks of 128x128.
   const char* input_format;
 } gemmloom_options;
 
@@ -248,7 +249,7 @@ typedef struct gemmloom_routing {
   /// Of the same shape: f32, bf16 or f16.
   const gemmloom_view* weights;
   /// 0, or the type to which the tokens and their hidden values are quantised: FP8 in blocks of
-  /// 1x128, or int8 in whole rows.
+  /// 1x128, or in whole rows if `down` has 4 bits; or int8 in whole rows.
   int64_t input_format;
   /// Null, or one contiguous row of int32 that gives the expert of each id.
   const gemmloom_view* expert_map;

@@ -249,7 +249,7 @@ struct Routing {
   /// Of the same shape: f32, bf16 or f16.
   ConstView weights{};
   /// If set, the tokens and their hidden values are quantised to this type: FP8 in blocks of 1x128,
-  /// or int8 in whole rows.
+  /// or in whole rows if `down` has 4 bits; or int8 in whole rows.
   std::optional<DType> input_format{};
   /// One contiguous row of int32 that gives the expert of each id. A view with no rows is none.
   ConstView expert_map{};

@@ -42,6 +42,12 @@ TEST(Mutants, OfTheSpecializedPipelineAreCaught) {
       expect_every_mutant_caught);
 }
 
+TEST(Barriers, Tf32InRegistersHasNoRace) {
+  for_each_clean(specialized({"tile=128x64x32,waves=8x1,stages=2,cluster=1x2,reduction=none"},
+                             {{"dtype", "f32"}, {"precision", "tf32"}, {"layout", "cc"}}),
+                 expect_no_needless_barrier);
+}
+
 TEST(Mutants, OfReductionsAreCaught) {
   for_each_clean(
       specialized({"tile=128x192x64,waves=8x1,stages=2,cluster=1x1,reduction=cluster,split_k=2",

@@ -1,4 +1,5 @@
 // Every pipeline and scheduler, at every length of K that its prologue and tail could get wrong.
+#include "select/partition.hpp"
 #include "support/products.hpp"
 
 namespace gemmloom::tests {
@@ -120,6 +121,25 @@ TEST(Pipelines, WideTypesTakeAnyK) {
   check_every_k(requests, {{"dtype", "f64"}});
   check_every_k({requests[0], "pipeline=specialized,tile=64x64x32,stages=2"},
                 {{"dtype", "f32"}, {"precision", "tf32"}});
+}
+
+TEST(Pipelines, WideTypesTakeAnyKWhereItIsNotContiguous) {
+  for (const char* dtype : {"f32", "f64"})
+    check_every_k({"pipeline=async,tile=64x64x16,stages=3"}, {{"dtype", dtype}, {"layout", "cr"}});
+  check_every_k({"pipeline=specialized,tile=128x40x32,waves=4x1,stages=2,cluster=1x1",
+                 "pipeline=specialized,tile=128x64x64,waves=8x1,stages=3,cluster=1x2"},
+                {{"dtype", "f32"}, {"precision", "tf32"}, {"layout", "cr"}});
+}
+
+TEST(Pipelines, Tf32CopiesNoInputUnlessBothAreTransposed) {
+  for (const char* layout : {"rr", "cc"}) {
+    const Fields fields{{"dtype", "f32"}, {"precision", "tf32"}, {"layout", layout}};
+    const Problem problem = tools::parse_workload(with_shape(fields, 4096, 4096, 4096)).problem;
+    const detail::Spec spec = choose_config(problem, find_chip("h100"), "").spec;
+    EXPECT_TRUE(spec.lanes_read_a());
+    EXPECT_FALSE(needs_copy(problem, spec, detail::Side::a));
+    EXPECT_FALSE(needs_copy(problem, spec, detail::Side::b));
+  }
 }
 
 TEST(WidePipelines, EveryTypeAndLayoutTakesAnyK) {

@@ -327,6 +327,17 @@ TEST(Moe, QuantizesItsInputsForBlockScaledExperts) {
   expect_layer(h100(), {.weights = fp8_blocks, .input_format = DType::fp8_e4m3, .hidden = 256});
 }
 
+TEST(Moe, GivesEachRowOneScaleAgainst4BitExperts) {
+  const Program program = expect_layer(
+      h100(),
+      {.weights = int4_groups, .input_format = DType::fp8_e4m3, .width = 256, .hidden = 256});
+  ASSERT_EQ(program.products().size(), 2);
+  for (const LaunchPlan& product : program.products()) {
+    EXPECT_TRUE(product.config().spec.widens_to_fp8());
+    EXPECT_FALSE(product.problem().a_scales.varies_along_k());
+  }
+}
+
 TEST(Moe, ComputesGptOssLayer) {
   expect_layer(
       h100(),
