@@ -14,7 +14,7 @@ bool deals_slowly(const Spec& spec) {
   if (!spec.family().asynchronous) {
     const detail::Needs needs = needs_of(spec);
     if (spec.input == Type::f64 && needs.held_slices > 1 && needs.copies) return true;
-    const int others = is_amd(spec.target) ? 48 : 72;
+    const int others = is_amd(spec.target) ? 48 : needs.staged_tiles > 0 ? 104 : 72;
     return (needs.held_slices > 0 || (needs.staged_tiles > 0 && !is_amd(spec.target))) &&
            tile_registers(spec, needs) + others > available_registers(spec, needs);
   }
