@@ -51,6 +51,7 @@ def graphs(bench, monkeypatch):
     """Calls run as they are captured, and every interval takes 16 ms."""
     monkeypatch.setattr(bench, "ROTATED_BYTES", 1)
     monkeypatch.setattr(bench, "CALLS_PER_GRAPH", 2)
+    monkeypatch.setattr(bench, "LONG_GRAPH", 1)
     monkeypatch.setattr(torch.cuda, "CUDAGraph", Mock)
     monkeypatch.setattr(torch.cuda, "graph", contextlib.nullcontext)
     monkeypatch.setattr(torch, "Event", lambda *_, **__: Mock(elapsed_time=lambda _: 16.0))
@@ -89,6 +90,12 @@ def test_a_row_is_timed_on_copies_of_its_operands(bench, graphs, monkeypatch, gr
     outcome = bench.measure(row, graphs)
     assert (outcome.error, outcome.peer) == ("", 0.008)
     assert 0.016 / 3 <= outcome.ours <= 0.008
+
+
+@pytest.mark.parametrize(("long_graph", "calls"), [(0.01, 1), (0.02, 2)])
+def test_only_a_short_graph_repeats_its_calls(bench, graphs, monkeypatch, long_graph, calls):
+    monkeypatch.setattr(bench, "LONG_GRAPH", long_graph)
+    assert len(bench.Replay(bench.Side(Mock(), (), 8), bench.SHORT_TURN).results) == calls
 
 
 @pytest.mark.wide
