@@ -21,6 +21,15 @@ bool deals_slowly(const Spec& spec) {
   return spec.promotes && spec.stages_scales() && spec.waves() == 12;
 }
 
+/// mma.sync's fragments of tf32 are rounded in registers of their own.
+const char* why_not_rounding(const Spec& spec) {
+  if (spec.input != Type::tf32 || spec.instruction != Instruction::mma) return nullptr;
+  const detail::Needs needs = needs_of(spec);
+  return tile_registers(spec, needs) + 64 > available_registers(spec, needs)
+             ? "this tile leaves no registers to round to tf32"
+             : nullptr;
+}
+
 /// The selector cannot ask a user's pipeline what it needs. So where the one that it stands in for
 /// holds slices of what it has staged, there is room for a whole K tile from each buffer.
 const char* why_not_whole_tiles(const Spec& spec) {
@@ -177,6 +186,7 @@ class Enumerator {
     spec.stages = request.stages.value_or(fewest_stages(spec));
     spec.store = store;
     if (refused(config, pipeline_of(spec).why_not(spec))) return false;
+    if (!request.tile && refused(config, why_not_rounding(spec))) return false;
     if (request.source && !request.tile && refused(config, why_not_whole_tiles(spec))) return false;
     spec = with_stages(spec, request.stages.value_or(default_stages(spec, chip)), chip);
     return !refused(config, shared_bytes_of(spec) > chip.shared_bytes
