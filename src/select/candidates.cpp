@@ -8,26 +8,29 @@ namespace {
 using detail::Store;
 using Pair = std::array<int, 2>;
 
+/// Whether a lane has fewer than so many registers beside its tiles'.
+bool lacks_registers(const Spec& spec, int others) {
+  const detail::Needs needs = needs_of(spec);
+  return tile_registers(spec, needs) + others > available_registers(spec, needs);
+}
+
 /// With reduction=workspace, such a kernel ran a quarter slower on an H100, even unsplit. One
 /// whose slices leave it no spare register spills, and in f64 smaller tiles are no faster for it.
 bool deals_slowly(const Spec& spec) {
-  if (!spec.family().asynchronous) {
-    const detail::Needs needs = needs_of(spec);
-    if (spec.input == Type::f64 && needs.held_slices > 1 && needs.copies) return true;
-    const int others = is_amd(spec.target) ? 48 : needs.staged_tiles > 0 ? 104 : 72;
-    return (needs.held_slices > 0 || (needs.staged_tiles > 0 && !is_amd(spec.target))) &&
-           tile_registers(spec, needs) + others > available_registers(spec, needs);
-  }
-  return spec.promotes && spec.stages_scales() && spec.waves() == 12;
+  if (spec.family().asynchronous)
+    return spec.promotes && spec.stages_scales() && spec.waves() == 12;
+  const detail::Needs needs = needs_of(spec);
+  if (is_amd(spec.target)) return needs.held_slices > 0 && lacks_registers(spec, 48);
+  if (needs.staged_tiles > 0) return lacks_registers(spec, 104);
+  if (spec.input == Type::f64 && needs.held_slices > 1) return true;
+  return needs.held_slices > 0 && lacks_registers(spec, 72);
 }
 
 /// mma.sync's fragments of tf32 are rounded in registers of their own.
 const char* why_not_rounding(const Spec& spec) {
-  if (spec.input != Type::tf32 || spec.instruction != Instruction::mma) return nullptr;
-  const detail::Needs needs = needs_of(spec);
-  return tile_registers(spec, needs) + 64 > available_registers(spec, needs)
-             ? "this tile leaves no registers to round to tf32"
-             : nullptr;
+  const bool rounds = spec.input == Type::tf32 && spec.instruction == Instruction::mma;
+  return rounds && lacks_registers(spec, 64) ? "this tile leaves no registers to round to tf32"
+                                             : nullptr;
 }
 
 /// The selector cannot ask a user's pipeline what it needs. So where the one that it stands in for
