@@ -95,9 +95,16 @@ def milliseconds(call: Callable[[], object], count: int = 1) -> float:
     return (now() - start) * 1e3 / count
 
 
-def _both_ways(module: Any, step: Callable[[Any], None]) -> dict[str, Turn]:
+def _with_no_mask(model: Any) -> Any:
+    """Otherwise, compiled, transformers makes one, and attention is 3 times slower."""
+    transformers.AttentionInterface.register("causal", transformers.AttentionInterface()["sdpa"])
+    model.set_attn_implementation("causal")
+    return model
+
+
+def _both_ways(module: Any, step: Callable[[Any], None], repeats: int) -> dict[str, Turn]:
     ways = {"eager": module, "compiled": torch.compile(module, dynamic=False)}
-    return {f"8192 tokens, {way}": Turn(partial(step, x), 2) for way, x in ways.items()}
+    return {f"8192 tokens, {way}": Turn(partial(step, x), repeats) for way, x in ways.items()}
 
 
 class Jobs:
@@ -203,12 +210,7 @@ class Jobs:
 
     def _prefill(self, wrap: Callable[[Any], Any]) -> dict[str, Turn]:
         torch.set_grad_enabled(False)
-        model = self._changed(self._model())
-        # Otherwise, compiled, transformers makes a mask, and attention is 3 times slower.
-        transformers.AttentionInterface.register(
-            "causal", transformers.AttentionInterface()["sdpa"]
-        )
-        model.set_attn_implementation("causal")
+        model = _with_no_mask(self._changed(self._model()))
         call = partial(wrap(model), self._tokens(model, 4096), logits_to_keep=1, use_cache=False)
         return {"4096 tokens": Turn(call, 8)}
 
@@ -241,9 +243,9 @@ class Jobs:
         return self._training(model, model, 4096)
 
     def long_training(self) -> dict[str, Turn]:
-        model = self._changed(self._model(max(self.layers // 3, 1)))
+        model = _with_no_mask(self._changed(self._model(max(self.layers // 3, 1))))
         tokens = self._tokens(model, 8192)
-        return _both_ways(model, lambda forward: self._step(model, forward, tokens))
+        return _both_ways(model, lambda forward: self._step(model, forward, tokens), 3)
 
     def _expert_step(self) -> tuple[Any, Callable[[Any], None]]:
         model = self._changed(self._model(1))
@@ -257,7 +259,7 @@ class Jobs:
         return block, step
 
     def expert_training(self) -> dict[str, Turn]:
-        return _both_ways(*self._expert_step())
+        return _both_ways(*self._expert_step(), 8)
 
     def expert_memory(self) -> Figures:
         block, step = self._expert_step()

@@ -26,7 +26,7 @@ DENSE, ROUTED, GPT_OSS, MIXTRAL, SMALL = MODELS
 FLOATS = ["swap", "enable"]
 QUANTISED = [*FLOATS, "fp8", "int4"]
 FIRST_USES = {(DENSE, "start"): FLOATS, (ROUTED, "start"): FLOATS, (DENSE, "steps"): FLOATS}
-TRAINED = ["always", "fp8_training"]
+TRAINED = ["swap", "fp8_training"]
 UNTIMED = {
     (ROUTED, "expert_memory"): TRAINED,
     (MIXTRAL, "expert_memory"): TRAINED,
@@ -47,7 +47,7 @@ STEADY = {
     (ROUTED, "eager_training"): FLOATS,
     (GPT_OSS, "experts"): FLOATS,
     ("ViT-B", "vit"): FLOATS,
-    (DENSE, "long_training"): ["enable", *TRAINED, "torchao"],
+    (DENSE, "long_training"): ["always", "fp8_training", "torchao"],
     (ROUTED, "expert_training"): TRAINED,
     (MIXTRAL, "expert_training"): TRAINED,
 }
@@ -66,10 +66,12 @@ def profile(turns: dict[str, Turn]) -> str:
     lines = []
     for name, turn in turns.items():
         turn.rewind()
+        torch.cuda.reset_peak_memory_stats()
         with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as seen:
             milliseconds(turn.call, 2)
         kernels = sorted(seen.key_averages(), key=lambda x: -x.device_time_total)[:20]
         lines += [f"{name}: {x.count // 2} x {x.device_time:.1f} us, {x.key:.100}" for x in kernels]
+        lines.append(f"{name}: at most {torch.cuda.max_memory_allocated() / 1e6:.0f} MB")
     return "\n".join(lines)
 
 
@@ -190,7 +192,9 @@ def main() -> None:
     parser.add_argument("--layers", type=int, default=12, help="the vocabulary is cut to match")
     parser.add_argument("--rounds", type=int, default=6)
     parser.add_argument("--together", type=int, default=1, help="how many jobs get ready at once")
-    parser.add_argument("--profile", action="store_true", help="list each side's longest kernels")
+    parser.add_argument(
+        "--profile", action="store_true", help="list each side's longest kernels and its memory"
+    )
     parser.add_argument("--shrink", action="store_true", help="only try the jobs, at tiny sizes")
     flags = parser.parse_args()
     if not torch.cuda.is_available() and not flags.shrink:

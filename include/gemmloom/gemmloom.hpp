@@ -142,8 +142,15 @@ struct Epilogue {
     /// bf16, f16, f32 or boolean. Each side is D's, or 1.
     ConstView view;
   };
+  struct Output {
+    std::string name;
+    /// bf16, f16 or f32, with D's shape.
+    View view;
+  };
   std::string expression{};
   std::vector<Tensor> tensors{};
+  /// Further results of `matmul`. The expression first sets each, as in "kept = acc; relu(acc)".
+  std::vector<Output> outputs{};
 };
 
 /// How a product falls into groups whose sizes only the device knows.
@@ -215,7 +222,8 @@ struct Options {
   bool b_preshuffled = false;
   Groups groups{};
   /// One contiguous row of M int32s: row i of D comes from row `a_rows[i]` of A, which may then
-  /// have any number. They are clamped to A's rows. A view with no rows is none.
+  /// have any number. They are clamped to A's rows. A view with no rows is none. With groups of
+  /// depth it has K, which pick A's columns.
   ConstView a_rows{};
   /// Names a format to which A is first quantised, in blocks of one row that are as deep as B's.
   /// With FP8, so is a B of floats, in blocks of 128x128. A `Plan` takes none.
@@ -348,7 +356,7 @@ struct Operands {
   };
   ScalePointers a_scales{}, b_scales{};
   void* d_scales = nullptr;
-  /// The epilogue's, in its order.
+  /// The epilogue's, in its order, and then its outputs.
   std::array<const void*, max_epilogue_tensors> tensors{};
   const void* group_sizes = nullptr;
   const void* a_rows = nullptr;

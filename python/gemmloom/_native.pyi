@@ -2,6 +2,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 version: str
+max_expression_length: int
 formats: list[tuple[str, str, int, bool, str, int, str, bool]]
 
 def share_compiling_with(command: str, /) -> None: ...

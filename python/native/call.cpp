@@ -5,6 +5,7 @@
 
 #include "backend/dry_run.hpp"
 #include "select/request.hpp"
+#include "support/text.hpp"
 
 namespace gemmloom::python {
 namespace {
@@ -186,6 +187,30 @@ Array Call::result(const Shape& shape, DType dtype, bool channels_last) {
            text_of(out.strides));
   results.append(at("out"));
   return out;
+}
+
+std::vector<Array> Call::epilogue_outputs(const Shape& shape, DType dtype) {
+  std::vector<Array> outputs;
+  if (!has("outputs")) return outputs;
+  if (shape.empty()) refuse("a single number has no outputs");
+  for (const std::string& result :
+       split_list(option<std::string_view>("outputs", "a string"), ' ')) {
+    const std::vector<std::string> names = split_list(result, '|');
+    Shape whole = shape;
+    whole.back() *= std::ssize(names);
+    Array part = make(whole, python_name(dtype), Holds::results);
+    const bool alternates = options.gate == Gate::interleaved;
+    part.shape = shape;
+    part.strides.back() = alternates ? std::ssize(names) : 1;
+    for (const std::string& name : names) {
+      outputs.push_back(part);
+      options.epilogue.outputs.push_back({name, part.dimensions() <= 3 ? view_of(part) : View{}});
+      if (!part.empty()) part.data += part.bytes(alternates ? 1 : shape.back());
+    }
+  }
+  if (options.epilogue.tensors.size() + outputs.size() > max_epilogue_tensors)
+    refuse("the epilogue can have {} tensors and outputs", max_epilogue_tensors);
+  return outputs;
 }
 
 void Call::add_coded_result(ArraySet& arrays, const Shape& shape, const Format& format,

@@ -89,8 +89,13 @@ class Call {
   /// that the caller may replace.
   std::vector<Array> epilogue_tensors(const Shape& shape);
 
+  /// Makes the results that the option `outputs` lists, and adds them to `options` likewise. In
+  /// "a b|c", b and c each have `shape`, and share a result as a gate's halves do.
+  std::vector<Array> epilogue_outputs(const Shape& shape, DType dtype);
+
   /// The type that `out` or `out_dtype` asks for, or else the default, if the factors can give it.
   DType result_type(const Array& a, const Array& b);
+  Array make(const Shape& shape, std::string_view dtype, Holds holds, bool channels_last = false);
   /// `out`, or a new array.
   Array result(const Shape& shape, DType dtype, bool channels_last = false);
   /// Adds a new D of codes, with its scales unless they are given.
@@ -116,7 +121,6 @@ class Call {
     refuse_kind("{} must be {}, not {}", name, wanted, nb::repr(value).c_str());
   }
   void read_options();
-  Array make(const Shape& shape, std::string_view dtype, Holds holds, bool channels_last = false);
 
   const Operation& operation_;
   nb::handle kind_;
@@ -135,6 +139,7 @@ void conv(Call& call);
 void conv_input_grad(Call& call);
 void conv_weight_grad(Call& call);
 void quantize(Call& call);
+void quantize_ways(Call& call);
 void dequantize(Call& call);
 void preshuffle(Call& call);
 

@@ -41,6 +41,34 @@ void quantize(Call& call) {
   });
 }
 
+void quantize_ways(Call& call) {
+  const Format& format = format_named(call.option<std::string_view>("format", "a string"));
+  if (!is_fp8(format.codes) || format.block > 0) refuse("format must be an FP8 type");
+  const Array x = call.read(call.at("x"), "x", Holds::floats, true);
+  if (x.dimensions() != 3) require_shape(x, {"rows", "columns"});
+  const ConstView from = view_of(x);
+  ConstView picks;
+  if (call.has("picks")) picks = view_of(call.indices(call.at("picks"), "picks", "rows"));
+  const auto way = [&](const char* name, int64_t rows, int64_t columns) {
+    if (!call.option<bool>(name, "True or False")) return BlockCodes{};
+    const auto matrices = [&](Shape shape) {
+      if (x.dimensions() == 3) shape.insert(shape.begin(), from.batch);
+      return shape;
+    };
+    const int64_t blocks = ceil_div(columns, fp8_block);
+    Array codes = call.make(matrices({rows, blocks * fp8_block}),
+                            info_of(format.codes).framework_name, Holds::bytes);
+    codes.dtype = format.codes;
+    codes.shape.back() = columns;
+    // Neighbouring lanes read the scales of neighbouring rows.
+    const Array scales = call.make(matrices({blocks, rows}), "float32", Holds::floats);
+    return codes.empty() ? BlockCodes{} : BlockCodes{view_of(codes), transposed(view_of(scales))};
+  };
+  const BlockCodes along = way("along", from.rows, from.columns);
+  const BlockCodes down = way("down", from.columns, call.has("picks") ? picks.columns : from.rows);
+  call.queue([&](Program& program) { add_quantize_ways(program, from, picks, along, down); });
+}
+
 void dequantize(Call& call) {
   ArraySet arrays;
   call.add_factor(arrays, Role::a, call.at("a"), "data", std::nullopt);

@@ -24,6 +24,7 @@ void make_operation(Operation* at, std::string_view name, std::vector<std::strin
       {"conv_input_grad", conv_input_grad},
       {"conv_weight_grad", conv_weight_grad},
       {"quantize", quantize},
+      {"quantize_ways", quantize_ways},
       {"dequantize", dequantize},
       {"preshuffle", preshuffle}};
   const bool has_out = names.at(arrays - 1) == "out";
@@ -94,6 +95,7 @@ NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param)
   using namespace gemmloom::python;
   nb::set_leak_warnings(false);  // the table of repeats outlives the interpreter
   module.attr("formats") = format_rows();
+  module.attr("max_expression_length") = gemmloom::max_expression_length;
   module.def("expression_steps", expression_steps);
   module.def("load_whole_menus", gemmloom::load_whole_menus);
   module.def("share_compiling_with",

@@ -125,6 +125,9 @@ void product(Call& call) {
   const std::vector<Array> tensors = call.epilogue_tensors(shape);
   for (std::size_t i = 0; i < tensors.size(); ++i) arrays.add(Role::tensor + i, tensors[i]);
   add_result(call, arrays, shape, dtype);
+  const std::vector<Array> outputs = call.epilogue_outputs(shape, dtype);
+  const Role first_output = Role::tensor + tensors.size();
+  for (std::size_t i = 0; i < outputs.size(); ++i) arrays.add(first_output + i, outputs[i]);
   if (arrays[Role::d].empty()) return;
   if (arrays.has(Role::bias) && place_bias(arrays, options)) names.c = names.bias;
 
@@ -143,6 +146,8 @@ void product(Call& call) {
       options.b_preshuffled = arrays.b_preshuffled;
       for (std::size_t i = 0; i < tensors.size(); ++i)
         options.epilogue.tensors[i].view = views[Role::tensor + i];
+      for (std::size_t i = 0; i < outputs.size(); ++i)
+        options.epilogue.outputs[i].view = views[first_output + i];
       add_matmul(program, views[Role::a], views[Role::b], views[Role::d], options, names);
     }
   });
@@ -173,7 +178,17 @@ void grouped_linear(Call& call) {
   options.bias = experts_bias(call, "bias", dtype, weights);
   options.residual = matrix_addend(call, "residual", dtype, shape);
   call.epilogue_tensors(shape);
+  ConstView places;
+  if (call.has("places")) {
+    const Array given = call.read("places", Holds::indices);
+    require_shape(given, {"tokens", "choices"});
+    if (masked || call.has("rows") || call.has("out_format"))
+      refuse("places go with offsets alone");
+    places = view_of(given);
+    shape[0] = places.rows;
+  }
   add_result(call, arrays, shape, dtype);
+  call.epilogue_outputs(shape, dtype);
 
   Factor a = factor_of(arrays, Role::a), b = factor_of(arrays, Role::b);
   const Factor d = factor_of(arrays, Role::d);
@@ -191,7 +206,9 @@ void grouped_linear(Call& call) {
   options.d_scales = {writable(d.scales.values), d.scales.block_rows, d.scales.block_columns,
                       options.d_scales.rule};
   call.queue([&](Program& program) {
-    add_matmul(program, a.view, b.view, d.view, options, grouped_names, clears);
+    call.has("places")
+        ? add_combined_matmul(program, a.view, b.view, places, d.view, options)
+        : add_matmul(program, a.view, b.view, d.view, options, grouped_names, clears);
   });
 }
 
@@ -201,7 +218,12 @@ void grouped_weight_grad(Call& call) {
   call.add_factor(arrays, Role::b, call.at("x"), "x", false);
   const Array &dy = arrays[Role::a], &x = arrays[Role::b];
   require_shape(dy, {"rows", "N"});
-  require_shape(x, {dy.shape[0], "K"});
+  const bool picks_x = call.has("x_rows");
+  if (picks_x && call.has("dy_rows")) refuse("give dy_rows or x_rows, but not both");
+  const char* picks = picks_x ? "x_rows" : "dy_rows";
+  require_shape(x, {call.has(picks) ? Size("rows") : dy.shape[0], "K"});
+  if (call.has(picks))
+    call.options.a_rows = view_of(call.indices(call.at(picks), picks, (picks_x ? dy : x).shape[0]));
   const Array offsets = call.indices(call.at("offsets"), "offsets", "experts");
   call.options.groups = {Grouping::depth, view_of(offsets)};
   const Shape shape{offsets.shape[0], dy.shape[1], x.shape[1]};
@@ -220,7 +242,11 @@ void grouped_weight_grad(Call& call) {
   call.options.a_scales = a.scales;
   call.options.b_scales = b.scales;
   call.queue([&](Program& program) {
-    add_matmul(program, a.view, b.view, d, call.options, {"dy", "x", "c", "out"});
+    if (!picks_x)
+      return add_matmul(program, a.view, b.view, d, call.options, {"dy", "x", "c", "out"});
+    call.options.c = c.rows != 0 ? transposed(call.options.c) : c;  // only A is gathered
+    add_matmul(program, transposed(b.view), transposed(a.view), transposed(d), call.options,
+               {"x", "dy", "c", "out"});
   });
 }
 

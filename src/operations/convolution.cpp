@@ -1,4 +1,4 @@
-// A convolution and its gradients, each as one GEMM whose A is a fold of the images.
+// A convolution and its gradients, as GEMMs whose A is a fold of the images.
 #include "operations/tensors.hpp"
 #include "problem/expression.hpp"
 
@@ -152,9 +152,13 @@ class Destination {
   ConstView view_;
 };
 
+int64_t whole_vectors(int64_t channels, DType dtype) {
+  return round_up<int64_t>(channels, detail::vector_bytes / element_bytes(dtype));
+}
+
 /// Whether each output reads just one element, which is never padding.
 bool picks_one(const Fold::Axis& axis) {
-  return axis.taps == 1 && axis.start == 0 && (axis.divisor == 1 || axis.outputs == 1);
+  return axis.taps == 1 && axis.start == 0 && (axis.outputs - 1) * axis.step < axis.extent;
 }
 
 /// Each axis costs the loader registers, so one that picks_one joins the one before it if it can.
@@ -210,7 +214,7 @@ class Patches {
       return;
     }
     if (!foldable) {
-      channels_ = round_up<int64_t>(channels_, detail::vector_bytes / element_bytes(images.dtype));
+      channels_ = whole_vectors(channels_, images.dtype);
       images = add_copy(program, images, 1, channels_);
       fold_ = fold_of(images, axes);
     }
@@ -225,11 +229,12 @@ class Patches {
     view_ = transposed(view_);
   }
 
-  void add_product(Program& program, const ConstView& b, const View& d,
-                   const Options& options) const {
-    program.add_product(
-        fold_.present() ? describe(fold_, view_, b, d, options) : describe(view_, b, d, options),
-        operands_of(view_, b, d, options), options);
+  void add_product(Program& program, const ConstView& b, const View& d, const Options& options,
+                   std::vector<ScatterAxis> scatter = {}) const {
+    Problem problem =
+        fold_.present() ? describe(fold_, view_, b, d, options) : describe(view_, b, d, options);
+    problem.scatter = std::move(scatter);
+    program.add_product(problem, operands_of(view_, b, d, options), options);
   }
 
  private:
@@ -276,6 +281,101 @@ void add_filtering(Program& program, ConstTensor images, const ConstTensor& filt
   for (Epilogue::Tensor& tensor : options.epilogue.tensors)
     tensor.view = cut_like(tensor.view, d, by_images);
   patches.add_product(program, b, writable(d), options);
+  destination.deliver(program);
+}
+
+/// Along one axis of an input's gradient, the elements that lie a stride apart. The same taps reach
+/// them all, so they are a convolution with no stride.
+struct Phase {
+  int64_t first, stride, first_tap, tap_step;
+  Fold::Axis axis;
+};
+
+/// Those that any tap of the forward convolution's axis reaches.
+std::vector<Phase> phases_of(const Fold::Axis& axis) {
+  const int64_t tap_step = axis.step / std::gcd(axis.step, axis.dilation);
+  std::vector<Phase> phases;
+  for (int64_t tap = 0; tap < std::min(tap_step, axis.taps); ++tap) {
+    const int64_t reach = axis.start + tap * axis.dilation;
+    const int64_t first = (reach % axis.step + axis.step) % axis.step;
+    if (first >= axis.extent) continue;
+    phases.push_back({first,
+                      axis.step,
+                      tap,
+                      tap_step,
+                      {.outputs = ceil_div(axis.extent - first, axis.step),
+                       .taps = ceil_div(axis.taps - tap, tap_step),
+                       .extent = axis.outputs,
+                       .start = (first - reach) / axis.step,
+                       .dilation = -axis.dilation * tap_step / axis.step}});
+  }
+  return phases;
+}
+
+const void* further(const void* first, int64_t elements, DType dtype) {
+  return static_cast<const std::byte*>(first) + elements * element_bytes(dtype);
+}
+
+/// One phase on each axis, as a product that scatters its rows among those of `d`.
+void add_phase(Program& program, const ConstTensor& dy, ConstTensor filters, ConstView d,
+               const TensorSizes& dx, const std::vector<Phase>& phases, const Options& options) {
+  Axes axes;
+  std::vector<ScatterAxis> scatter;
+  int64_t pitch = 1;
+  const auto add_axis = [&](int64_t count, int64_t step) {
+    d.rows *= count;
+    if (count == 1) return;
+    if (scatter.empty() || scatter.back().count * scatter.back().step != step)
+      scatter.push_back({1, step});
+    scatter.back().count *= count;
+  };
+  d.rows = 1;
+  for (std::size_t i = phases.size(); i-- > 0; pitch *= dx[i + 2]) {
+    const Phase& phase = phases[i];
+    axes.insert(axes.begin(), phase.axis);
+    filters.data = further(filters.data, phase.first_tap * filters.strides[i + 2], filters.dtype);
+    filters.shape[i + 2] = phase.axis.taps;
+    filters.strides[i + 2] *= phase.axis.taps > 1 ? phase.tap_step : 1;
+    d.data = further(d.data, phase.first * pitch * d.row_stride, d.dtype);
+    add_axis(phase.axis.outputs, phase.stride * pitch);
+  }
+  add_axis(dx[1], pitch);
+  const Patches patches(program, dy, axes);
+  const ConstView b = transposed(factor(program, filters, axes.size() + 1, patches.channels()));
+  patches.add_product(program, b, writable(d), options, std::move(scatter));
+}
+
+/// The input's gradient, by_groups. Each tap is multiplied once, and never by the zeros that a
+/// stride leaves between outputs.
+void add_spreading(Program& program, ConstTensor dy, const ConstTensor& filters,
+                   const ConstTensor& dx, const Axes& axes, const Options& options) {
+  if (element_count(dx.shape) == 0) return;
+  std::vector<std::vector<Phase>> all{{}};
+  bool has_gaps = false;
+  for (const Fold::Axis& axis : axes) {
+    const std::vector<Phase> phases = phases_of(axis);
+    has_gaps |= std::ssize(phases) < std::min(axis.step, axis.extent);
+    for (const std::vector<Phase>& earlier : std::exchange(all, {})) {
+      for (const Phase& phase : phases) all.emplace_back(earlier).push_back(phase);
+    }
+  }
+  if (std::ranges::all_of(axes, [](const Fold::Axis& axis) { return axis.step == 1; })) {
+    Axes reversed;
+    for (const Phase& phase : all[0]) reversed.push_back(phase.axis);
+    return add_filtering(program, std::move(dy), filters, dx, std::nullopt, reversed, options);
+  }
+  const Destination destination(program, dx, 1, dx.shape.back());
+  const ConstView& d = destination.matrices();
+  if (has_gaps) {  // a product of no terms writes zeros
+    add_matmul(program, {nullptr, dy.dtype, d.rows, 0}, {nullptr, dy.dtype, 0, d.columns},
+               writable(d), {.max_sms = options.max_sms, .emulator_limit = options.emulator_limit});
+  }
+  // Else each phase would make this copy.
+  const int64_t channels = whole_vectors(dy.shape.back(), dy.dtype);
+  if (all.size() > 1 && (dy.strides.back() != 1 || channels != dy.shape.back()))
+    dy = add_copy(program, dy, 1, channels);
+  for (const std::vector<Phase>& phases : all)
+    add_phase(program, dy, filters, d, dx.shape, phases, options);
   destination.deliver(program);
 }
 
@@ -331,21 +431,13 @@ void add_conv(Program& program, const ConstTensor& x, const ConstTensor& weight,
 void add_conv_input_grad(Program& program, const ConstTensor& dy, const ConstTensor& weight,
                          const Tensor& dx, const Convolution& convolution, const Options& options) {
   refuse_tensor_options("a convolution's gradient", options, {"alpha"});
-  Axes axes = axes_of(dx.shape, weight.shape, convolution, dy.shape);
-  for (Fold::Axis& axis : axes) {
-    axis = {.outputs = axis.extent,
-            .taps = axis.taps,
-            .extent = axis.outputs,
-            .start = -axis.start,
-            .dilation = -axis.dilation,
-            .divisor = axis.step};
-  }
+  const Axes axes = axes_of(dx.shape, weight.shape, convolution, dy.shape);
   const int64_t groups = convolution.groups;
   const TensorArguments arguments(program, {dy, "dy"}, {weight, "the weight"}, {dx, "the result"},
                                   dx.shape);
-  add_filtering(program, by_groups(arguments.left, 1, groups),
+  add_spreading(program, by_groups(arguments.left, 1, groups),
                 exchanged(by_groups(arguments.right, 0, groups), 1, axes.size() + 2),
-                by_groups(arguments.result, 1, groups), std::nullopt, axes, options);
+                by_groups(arguments.result, 1, groups), axes, options);
 }
 
 void add_conv_weight_grad(Program& program, const ConstTensor& dy, const ConstTensor& x,

@@ -108,7 +108,7 @@ int64_t check_shapes(const ConstView& x, const Experts& gate_up, const Experts& 
 
 /// What the routing kernel leaves in the workspace: see RouteParams.
 struct Order {
-  ConstView ends, tokens, places;
+  ConstView ends{}, tokens{}, places{};
   /// A column, if the down product weighs its results.
   ConstView weights{};
   /// If there are any, that kernel does not run.
@@ -191,7 +191,7 @@ LayerProduct describe_layer(const std::string& name, const ConstView& a, const E
 }
 
 void add_combining(Program& program, const View& rows, const Order& order, const ConstView& weights,
-                   const View& y) {
+                   bool weighs, const View& y) {
   const Matrix result = matrix_of(y);
   const int64_t pitch = rows.row_stride * result.element_bytes;
   const int64_t row_vectors = pitch / detail::vector_bytes;
@@ -206,6 +206,7 @@ void add_combining(Program& program, const View& rows, const Order& order, const
               [=](const Program::Places& places) {
                 return detail::CombineParams{places.global(rows.data),
                                              pitch,
+                                             static_cast<u32>(rows.rows),
                                              places.global(order.places.data),
                                              order.picks,
                                              view_of(matrix_of(weights), weights.data),
@@ -214,9 +215,19 @@ void add_combining(Program& program, const View& rows, const Order& order, const
                                              static_cast<u32>(vectors),
                                              static_cast<int>(y.columns),
                                              static_cast<int>(weights.columns),
-                                             order.weights.rows == 0,
+                                             weighs,
                                              !result.column_major() && result.has_whole_vectors()};
               });
+}
+
+void record_routing(const Program& program, const Routing& routing, const View& y) {
+  if (program.device().dry()) return;
+  record([&] {
+    return Fields{{"op", "moe_routing"},
+                  {"dtype", std::string(name_of(routing.ids.dtype))},
+                  {"b_dtype", std::string(name_of(routing.weights.dtype))},
+                  {"out_dtype", std::string(name_of(y.dtype))}};
+  });
 }
 
 }  // namespace
@@ -309,14 +320,23 @@ void add_moe(Program& program, const ConstView& x, const Experts& gate_up, const
     for (const int threads : route_threads)
       load_with_menus(program.device(), routing_kernel(program, routing.ids, threads));
   }
-  add_combining(program, rows, order, routing.weights, y);
-  if (program.device().dry()) return;
-  record([&] {
-    return Fields{{"op", "moe_routing"},
-                  {"dtype", std::string(name_of(routing.ids.dtype))},
-                  {"b_dtype", std::string(name_of(routing.weights.dtype))},
-                  {"out_dtype", std::string(name_of(y.dtype))}};
-  });
+  add_combining(program, rows, order, routing.weights, order.weights.rows == 0, y);
+  record_routing(program, routing, y);
+}
+
+void add_combined_matmul(Program& program, const ConstView& a, const ConstView& b,
+                         const ConstView& places, const View& y, const Options& options) {
+  const View rows =
+      Activations(program, {{}, y.dtype}, {.rows = a.rows, .columns = y.columns}).values;
+  if (places.dtype != DType::int32 || (a.rows > 0 && !is_contiguous(places)) ||
+      places.rows * places.columns != a.rows)
+    refuse("the places must be contiguous int32s, one for each row");
+  add_matmul(program, a, b, rows, options);
+  program.use({{matrix_of(places), places.data, "the places"}, {matrix_of(y), y.data, "y", true}});
+  ConstView unused = places;  // the kernel loads weights in any case
+  unused.dtype = DType::f32;
+  add_combining(program, rows, {.places = places}, unused, false, y);
+  record_routing(program, {places, unused}, y);
 }
 
 std::vector<KernelSource> routing_sources(const Fields& row, Target target) {

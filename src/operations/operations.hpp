@@ -15,6 +15,14 @@ void add_matmul(Program& program, ConstView a, ConstView b, const View& d, Optio
 
 void add_quantize(Program& program, const ConstView& x, const View& codes,
                   const OutputScales& scales);
+/// FP8 codes, and a float32 scale for each row's run of `fp8_block`. With no rows, there are none.
+struct BlockCodes {
+  View codes{}, scales{};
+};
+/// Quantises `x` and its transpose in one pass. If there are `picks`, the transpose is that of the
+/// rows that they name, or of zeros where they name none; and only those rows get codes `along`.
+void add_quantize_ways(Program& program, const ConstView& x, const ConstView& picks,
+                       const BlockCodes& along, const BlockCodes& down);
 void add_dequantize(Program& program, const ConstView& codes, const Scales& scales,
                     const View& values);
 
@@ -57,6 +65,11 @@ void add_list(Program& program, const std::vector<ListedProduct>& products, cons
 void add_moe(Program& program, const ConstView& x, const Experts& gate_up, const Experts& down,
              const Routing& routing, const View& y, const Options& options);
 
+/// Sums rows of a grouped product's result into `y`. For each of y's rows, `places` has contiguous
+/// int32s: 1 more than a row to add, or 0.
+void add_combined_matmul(Program& program, const ConstView& a, const ConstView& b,
+                         const ConstView& places, const View& y, const Options& options);
+
 using TensorSizes = std::vector<int64_t>;
 
 /// The result's shape. Throws if `spec` is malformed, or does not suit the operands.
@@ -76,6 +89,7 @@ void add_conv_weight_grad(Program& program, const ConstTensor& dy, const ConstTe
 
 // The helper kernels that a recording's row may mean.
 std::vector<KernelSource> quantize_sources(const Fields& row, Target target);
+std::vector<KernelSource> quantize_ways_sources(const Fields& row, Target target);
 std::vector<KernelSource> dequantize_sources(const Fields& row, Target target);
 std::vector<KernelSource> routing_sources(const Fields& row, Target target);
 std::vector<KernelSource> permute_sources(const Fields& row, Target target);
@@ -103,6 +117,7 @@ inline void refuse_options(std::string_view operation, const Options& options,
       {"d_scales", options.d_scales.values.rows != 0},
       {"gate", options.gate != Gate::none},
       {"epilogue", !options.epilogue.expression.empty() || !options.epilogue.tensors.empty()},
+      {"outputs", !options.epilogue.outputs.empty()},
       {"b_preshuffled", options.b_preshuffled},
       {"groups", options.groups.kind != Grouping::none || options.groups.sizes.rows != 0},
       {"input_format", !options.input_format.empty()},

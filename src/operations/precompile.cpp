@@ -15,6 +15,7 @@ using Sources = std::vector<KernelSource>;
 /// For each `op` with which a helper kernel is recorded: every kernel that such a row may mean.
 const std::map<std::string, Sources (*)(const Fields&, Target)> helper_rows{
     {"quantize", quantize_sources},
+    {"quantize_ways", quantize_ways_sources},
     {"dequantize", dequantize_sources},
     {"moe_routing", routing_sources},
     {"permute", permute_sources}};
@@ -30,8 +31,9 @@ void for_each_height(const std::string& place, Heights heights,
 }  // namespace
 
 bool is_only_compiled(const Fields& fields) {
-  return helper_rows.contains(word(fields, "op", "")) || fields.contains("fold") ||
-         fields.contains("listed");
+  return helper_rows.contains(word(fields, "op", "")) ||
+         std::ranges::any_of(std::array{"fold", "listed", "outputs", "scatter"},
+                             [&](const char* column) { return fields.contains(column); });
 }
 
 Precompiler::Precompiler(const Chip& chip, bool emulate, KernelTree tree)

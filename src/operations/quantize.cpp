@@ -52,6 +52,50 @@ ScaleGrid grid_in(const Fields& row) {
 }
 
 constexpr const char* codes_name = "the matrix of codes";
+static_assert(detail::square_side == fp8_block);
+
+/// The kernel for squares, where it can do what QuantizePlan's more general ones would.
+std::optional<detail::SquaresSpec> squares_for(const Matrix& x, DType input, const Matrix& codes,
+                                               DType code, const ScaleGrid& grid, ScaleRule rule) {
+  if (!is_fp8(code) || rule != ScaleRule::ratio || grid.dtype != DType::f32 ||
+      grid.outer_rows > 0 || grid.block_rows != fp8_block || grid.block_k != fp8_block)
+    return std::nullopt;
+  const bool along = x.column_major() == codes.column_major();
+  return detail::SquaresSpec{kernel_type(input), kernel_type(code), along, !along, true};
+}
+
+void add_squares(Program& program, const detail::SquaresSpec& spec, const ConstView& x,
+                 const ConstView& picks, const BlockCodes& along, const BlockCodes& down) {
+  const int64_t rows = picks.rows != 0 ? picks.columns : x.rows;
+  const int64_t batch = (spec.along ? along : down).codes.batch;
+  const int64_t across = ceil_div(x.columns, fp8_block), bands = ceil_div(rows, fp8_block);
+  const int64_t squares = across * bands * batch;
+  if (squares > max_extent) refuse("x has too many blocks for one call: quantize it in parts");
+  const auto by_rows = [](const Matrix& matrix) {
+    return !matrix.column_major() && matrix.has_aligned_lines();
+  };
+  program.add(squares_source(program.device().chip().target, spec), squares,
+              [=](const Program::Places& place) {
+                const auto placed = [&](const ConstView& view) {
+                  return view_of(matrix_of(view, batch), place(view.data));
+                };
+                const auto way = [&](const BlockCodes& of) {
+                  return detail::SquaresParams::Way{placed(of.codes), placed(of.scales),
+                                                    by_rows(matrix_of(of.codes, batch))};
+                };
+                const Matrix from = matrix_of(x, batch);
+                return detail::SquaresParams{placed(x),
+                                             by_rows(from) && from.has_whole_vectors(),
+                                             way(along),
+                                             way(down),
+                                             global(picks.data),
+                                             static_cast<u32>(x.rows),
+                                             {static_cast<int>(rows), static_cast<int>(x.columns)},
+                                             detail::FastDivisor::of(static_cast<u32>(across)),
+                                             detail::FastDivisor::of(static_cast<u32>(bands)),
+                                             static_cast<u32>(squares)};
+              });
+}
 
 }  // namespace
 
@@ -80,15 +124,23 @@ void add_quantize(Program& program, const ConstView& x, const View& codes,
   program.use(arguments);
 
   Device& device = program.device();
-  const QuantizePlan plan(from, x.dtype, to, codes.dtype, grid, scales.rule);
-  void* scratch = program.reserve(plan.workspace_bytes());
-  plan.for_each_step([&](const detail::QuantizeSpec& spec, int64_t workgroups, const auto& params) {
-    program.add(quantize_source(device.chip().target, spec), workgroups,
-                [=](const Program::Places& place) {
-                  return params({place(x.data), place(codes.data), place(scales.values.data),
-                                 place(scratch), scales.outer.data});
-                });
-  });
+  if (const auto squares = squares_for(from, x.dtype, to, codes.dtype, grid, scales.rule)) {
+    const BlockCodes by_lines = to.column_major()
+                                    ? BlockCodes{transposed(codes), transposed(scales.values)}
+                                    : BlockCodes{codes, scales.values};
+    add_squares(program, *squares, from.column_major() ? transposed(x) : x, {}, by_lines, by_lines);
+  } else {
+    const QuantizePlan plan(from, x.dtype, to, codes.dtype, grid, scales.rule);
+    void* scratch = program.reserve(plan.workspace_bytes());
+    plan.for_each_step(
+        [&](const detail::QuantizeSpec& spec, int64_t workgroups, const auto& params) {
+          program.add(quantize_source(device.chip().target, spec), workgroups,
+                      [=](const Program::Places& place) {
+                        return params({place(x.data), place(codes.data), place(scales.values.data),
+                                       place(scratch), scales.outer.data});
+                      });
+        });
+  }
   if (device.dry()) return;
   record([&] {
     Fields row = row_with("quantize", x.dtype, codes.dtype, grid);
@@ -115,13 +167,44 @@ std::vector<KernelSource> quantize_sources(const Fields& row, Target target) {
   const auto [input, unused, codes] = parse_formats(row);
   check_types(input.codes, "dtype", codes.codes);
   const std::string layout = word(row, "layout", "rcr");
-  const QuantizePlan plan(packed(input.codes, layout.starts_with('c')), input.codes,
-                          packed(codes.codes, layout.ends_with('c')), codes.codes, grid_in(row),
-                          parse_scale_rule(word(row, "scale_rule", "ratio")));
+  const Matrix from = packed(input.codes, layout.starts_with('c'));
+  const Matrix to = packed(codes.codes, layout.ends_with('c'));
+  const ScaleRule rule = parse_scale_rule(word(row, "scale_rule", "ratio"));
+  if (const auto squares = squares_for(from, input.codes, to, codes.codes, grid_in(row), rule))
+    return {squares_source(target, *squares)};
+  const QuantizePlan plan(from, input.codes, to, codes.codes, grid_in(row), rule);
   std::vector<KernelSource> all;
   for (const detail::QuantizeSpec& spec : plan.kernels())
     all.push_back(quantize_source(target, spec));
   return all;
+}
+
+void add_quantize_ways(Program& program, const ConstView& x, const ConstView& picks,
+                       const BlockCodes& along, const BlockCodes& down) {
+  const DType code = along.codes.rows != 0 ? along.codes.dtype : down.codes.dtype;
+  require_type(x.dtype, TypeInfo::narrow, "x");
+  check_view(x, "x", Use::addend);
+  if (along.codes.rows == 0 && down.codes.rows == 0) return;
+  std::vector<Argument> arguments{{matrix_of(x, x.batch), x.data, "x"},
+                                  {matrix_of(picks), picks.data, "the picks"}};
+  for (const View& result : {along.codes, along.scales, down.codes, down.scales})
+    arguments.push_back({matrix_of(result, result.batch), result.data, codes_name, true});
+  program.use(arguments);
+  add_squares(
+      program,
+      {kernel_type(x.dtype), kernel_type(code), along.codes.rows != 0, down.codes.rows != 0}, x,
+      picks, along, down);
+  if (!program.device().dry()) record([&] { return row_with("quantize_ways", x.dtype, code, {}); });
+}
+
+std::vector<KernelSource> quantize_ways_sources(const Fields& row, Target target) {
+  const auto [input, unused, codes] = parse_formats(row);
+  require_type(input.codes, TypeInfo::narrow, "dtype");
+  if (!is_fp8(codes.codes)) fail("out_dtype must be FP8");
+  const Type from = kernel_type(input.codes), to = kernel_type(codes.codes);
+  return {squares_source(target, {from, to, true, false}),
+          squares_source(target, {from, to, false, true}),
+          squares_source(target, {from, to, true, true})};
 }
 
 void add_dequantize(Program& program, const ConstView& codes, const Scales& scales,

@@ -156,10 +156,24 @@ struct Steps {
                               .image_stride = vectors(fold.image_stride)};
     for (std::size_t i = 0; i < fold.axes.size(); ++i) {
       const Fold::Axis& axis = fold.axes[i];
-      params.axes[i] = {divisor(axis.outputs),         divisor(axis.taps),
-                        divisor(axis.divisor),         static_cast<int>(axis.start),
-                        static_cast<int>(axis.step),   static_cast<int>(axis.dilation),
-                        static_cast<u32>(axis.extent), vectors(axis.stride)};
+      params.axes[i] = {divisor(axis.outputs),
+                        divisor(axis.taps),
+                        static_cast<int>(axis.start),
+                        static_cast<int>(axis.step),
+                        static_cast<int>(axis.dilation),
+                        static_cast<u32>(axis.extent),
+                        vectors(axis.stride)};
+    }
+    return params;
+  }
+
+  [[nodiscard]] detail::ScatterParams scatter_params() const {
+    detail::ScatterParams params{};
+    for (std::size_t i = 0; i < problem.scatter.size(); ++i) {
+      const auto [count, step] = problem.scatter[i];
+      if (i < std::size(params.counts))
+        params.counts[i] = detail::FastDivisor::of(static_cast<u32>(count));
+      params.steps[i] = static_cast<u32>(step);
     }
     return params;
   }
@@ -334,8 +348,10 @@ void LaunchPlan::bind(const Operands& operands, void* workspace, const Take& tak
   if (spec.extended()) {
     params.fusion = steps.fusion(operands);
     params.groups = steps.groups(finishing, picks);
-    params.gather = {global(operands.a_rows), static_cast<int>(steps.problem.m)};
+    params.gather = {global(operands.a_rows), static_cast<int>(steps.problem.gathered()),
+                     static_cast<int>(steps.problem.gathered_from)};
     params.fold = state_->fold;
+    params.scatter = steps.scatter_params();
   }
   const auto gemm = kernel;
   const int64_t whole_tiles = steps.partition.whole_tiles;

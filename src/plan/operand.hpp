@@ -94,6 +94,8 @@ class OperandPlan {
     if (by_tma_) {
       shape_ = tensor_shape(by_k_ ? read_ : read_.transposed(), spec.stored(side),
                             operand_tile(spec, side), box_lines(spec, side));
+      // A matrix starts at each line, with the same stride.
+      if (spec.grouping == detail::Grouping::depth) shape_.extents[2] = shape_.extents[1];
       const int step = spec.tile_rows(side) * (side == Side::a ? spec.cluster_m : spec.cluster_n);
       if (trims_edge(spec, side) && read_.rows % step != 0)
         edge_rows_ = std::max(static_cast<int>(read_.rows % box_lines(spec, side)), 1);

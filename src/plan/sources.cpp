@@ -43,14 +43,16 @@ std::string expression_text(const Spec& spec, const Problem& problem) {
   if (!spec.fusion.expression) return {};
   std::string uses;
   for (const NamedTensor& tensor : problem.tensors) {
-    uses += fmt::format("{{Type({}), {}, {}}}, ", static_cast<int>(kernel_type(tensor.dtype)),
-                        tensor.layout.row_stride != 0, tensor.layout.column_stride != 0);
+    uses +=
+        fmt::format("{{Type({}), {}, {}, {}, {}}}, ", static_cast<int>(kernel_type(tensor.dtype)),
+                    tensor.layout.row_stride != 0, tensor.layout.column_stride != 0, tensor.written,
+                    problem.moves_by_vectors(tensor));
   }
   return fmt::format(R"(template <gemmloom::detail::Spec S>
 struct gemmloom::detail::UserExpression {{
   static constexpr int count = {};
   static constexpr TensorUse tensors[] = {{{}{{}}}};
-  GEMMLOOM_INLINE static float of(float sum, float up, int row, int column, const float* elements) {{
+  GEMMLOOM_INLINE static float of(float sum, float up, int row, int column, float* elements) {{
     using expression::Real;
 {}  }}
 }};
@@ -120,6 +122,11 @@ KernelSource quantize_source(Target target, const detail::QuantizeSpec& spec,
   return make_source(
       fmt::format("gemmloom_{}", name), target, include(fmt::format("helpers/{}", name)),
       fmt::format("{}<{}>", type, initializer_of("QuantizeSpec", spec)), {tree.kernel_dir, {}});
+}
+
+KernelSource squares_source(Target target, const detail::SquaresSpec& spec) {
+  return make_source("gemmloom_quantize_squares", target, include("helpers/quantize_squares"),
+                     fmt::format("QuantizeSquares<{}>", initializer_of("SquaresSpec", spec)), {});
 }
 
 KernelSource permute_source(Target target, const detail::PermuteSpec& spec) {

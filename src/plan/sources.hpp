@@ -15,6 +15,7 @@ KernelSource pack_source(const Spec& spec, const detail::Coding& from, const Ker
 KernelSource sum_source(const Spec& spec, const Problem& problem, const KernelTree& tree);
 KernelSource quantize_source(Target target, const detail::QuantizeSpec& spec,
                              const KernelTree& tree = {});
+KernelSource squares_source(Target target, const detail::SquaresSpec& spec);
 KernelSource permute_source(Target target, const detail::PermuteSpec& spec);
 KernelSource dequantize_source(Target target, const detail::Coding& from, Type to);
 /// The GEMM kernel of a listed `spec`, which finds its product in ListParams.

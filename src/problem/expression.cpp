@@ -38,7 +38,9 @@ void check_name(const std::string& name, const std::vector<std::string>& all) {
 /// An expression's text, a token at a time.
 class Tokens {
  public:
-  explicit Tokens(string_view text) : text_(text) { advance(); }
+  Tokens(string_view text, bool has_statements) : text_(text), has_statements_(has_statements) {
+    advance();
+  }
 
   /// Empty at the end.
   [[nodiscard]] string_view next() const { return next_; }
@@ -94,6 +96,7 @@ class Tokens {
     };
     if (among({"//", "/*"})) reject("it cannot hold a comment");
     if (among({"<=", ">=", "==", "!=", "&&", "||"})) return 2;
+    if (has_statements_ && (rest[0] == '=' || rest[0] == ';')) return 1;
     const bool foreign_pair = among({"::", "**", "++", "--", "<<", ">>"});
     if (!foreign_pair && string_view("+-*/(),?:<>!").find(rest[0]) != string_view::npos) return 1;
     reject(rest[0] < ' ' || rest[0] > '~'
@@ -104,6 +107,7 @@ class Tokens {
   }
 
   string_view text_, next_;
+  bool has_statements_;
   std::size_t at_ = 0;
 };
 
@@ -112,15 +116,23 @@ class Parser {
  public:
   using Step = Expression::Step;
 
-  Parser(string_view text, const std::vector<std::string>& names, bool gated) : tokens_(text) {
+  Parser(const Epilogue& epilogue, bool gated)
+      : epilogue_(epilogue), tokens_(epilogue.expression, !epilogue.outputs.empty()) {
     values_ = {{gated ? "gate" : "acc", {"sum"}}, {"row", {"row"}}, {"column", {"column"}}};
     if (gated) values_["up"] = {"up"};
     // A tensor may hide an index.
-    for (std::size_t i = 0; i < names.size(); ++i)
-      values_[names[i]] = {"tensor", {}, static_cast<double>(i)};
+    for (std::size_t i = 0; i < epilogue.tensors.size(); ++i)
+      values_[epilogue.tensors[i].name] = {"tensor", {}, static_cast<double>(i)};
   }
 
   std::vector<Step> steps() && {
+    auto number = static_cast<double>(epilogue_.tensors.size());
+    for (const Epilogue::Output& output : epilogue_.outputs) {
+      expect(output.name, fmt::format("the next output, '{}',", output.name));
+      expect("=", "a '='");
+      define({"output", {choice()}, number++});
+      expect(";", "a ';'");
+    }
     choice();
     if (tokens_.at({")"})) tokens_.reject("this ')' closes nothing");
     expect("", "an operator");
@@ -261,6 +273,7 @@ class Parser {
     return define({"number", {}, value});
   }
 
+  const Epilogue& epilogue_;
   Tokens tokens_;
   std::map<string_view, Step> values_;
   std::vector<Step> steps_;
@@ -271,6 +284,8 @@ std::string source_of(const Expression::Step& step) {
   const auto& [operation, of, number] = step;
   if (operation == "number") return fmt::format("{:a}", number);
   if (operation == "tensor") return fmt::format("elements[{}]", static_cast<int>(number));
+  if (operation == "output")
+    return fmt::format("elements[{}] = v{}.value", static_cast<int>(number), of[0]);
   if (of.empty()) return operation;
   if (functions.contains(operation))
     return fmt::format("expression::{}(v{})", operation, fmt::join(of, ", v"));
@@ -283,7 +298,7 @@ std::string source_of(const Expression::Step& step) {
 
 Expression::Expression(const Epilogue& epilogue, bool gated) {
   if (epilogue.expression.empty()) {
-    if (epilogue.tensors.empty()) return;
+    if (epilogue.tensors.empty() && epilogue.outputs.empty()) return;
     refuse("the epilogue has tensors, but no expression that could read them");
   }
   if (epilogue.expression.size() > max_expression_length)
@@ -291,8 +306,9 @@ Expression::Expression(const Epilogue& epilogue, bool gated) {
            max_expression_length);
   std::vector<std::string> names;
   for (const Epilogue::Tensor& tensor : epilogue.tensors) names.push_back(tensor.name);
+  for (const Epilogue::Output& output : epilogue.outputs) names.push_back(output.name);
   for (const std::string& name : names) check_name(name, names);
-  steps_ = Parser(epilogue.expression, names, gated).steps();
+  steps_ = Parser(epilogue, gated).steps();
 }
 
 bool Expression::reads(std::string_view value) const {
@@ -308,7 +324,10 @@ std::string Expression::body() const {
 
 Expression expression_of(const Problem& problem) {
   Epilogue epilogue{problem.expression};
-  for (const NamedTensor& tensor : problem.tensors) epilogue.tensors.push_back({tensor.name, {}});
+  for (const NamedTensor& tensor : problem.tensors) {
+    tensor.written ? epilogue.outputs.push_back({tensor.name, {}})
+                   : epilogue.tensors.push_back({tensor.name, {}});
+  }
   return {epilogue, problem.gate != Gate::none};
 }
 

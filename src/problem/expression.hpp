@@ -10,7 +10,8 @@ constexpr std::size_t max_expression_length = 1024;
 class Expression {
  public:
   /// A sign, "?" or a function, of earlier steps. Or with none of those, a value: "number",
-  /// "tensor" of that number, "sum", "up", "row" or "column".
+  /// "tensor" of that number, "sum", "up", "row" or "column". Or "output", which sets that number's
+  /// tensor.
   struct Step {
     std::string operation;
     std::vector<int> of{};

@@ -19,25 +19,32 @@ std::string patches_text(const Fold& fold) {
   std::string text =
       fmt::format("{}channels {}", fold.transposed ? "transposed " : "", fold.channels);
   for (const Fold::Axis& axis : fold.axes) {
-    text += fmt::format("; extent {} taps {} step {}/{} dilation {}", axis.extent, axis.taps,
-                        axis.step, axis.divisor, axis.dilation);
+    text += fmt::format("; extent {} taps {} step {}/1 dilation {}", axis.extent, axis.taps,
+                        axis.step, axis.dilation);
   }
   return text;
 }
 
-/// All of it, in the order in which parse_product reads it.
+/// All of it, in the order in which parse_product reads it. The format has a spare for each axis.
 std::string fold_text(const Fold& fold) {
   if (!fold.present()) return {};
   std::vector<int64_t> numbers{fold.transposed ? 1 : 0, fold.images, fold.image_stride,
                                fold.channels};
-  for (const auto& [outputs, taps, extent, stride, start, step, dilation, divisor] : fold.axes)
-    numbers.insert(numbers.end(), {outputs, taps, extent, stride, start, step, dilation, divisor});
+  for (const auto& [outputs, taps, extent, stride, start, step, dilation] : fold.axes)
+    numbers.insert(numbers.end(), {outputs, taps, extent, stride, start, step, dilation, 1});
   return fmt::format("{}", fmt::join(numbers, "/"));
 }
 
-std::string tensors_text(const Problem& problem) {
+std::string scatter_text(const Problem& problem) {
+  std::vector<int64_t> numbers;
+  for (const auto& [count, step] : problem.scatter) numbers.insert(numbers.end(), {count, step});
+  return fmt::format("{}", fmt::join(numbers, "/"));
+}
+
+std::string tensors_text(const Problem& problem, bool outputs) {
   std::string text;
-  for (const auto& [name, dtype, layout] : problem.tensors) {
+  for (const auto& [name, dtype, layout, written] : problem.tensors) {
+    if (written != outputs) continue;
     text +=
         fmt::format("{}{}:{}x{}:{}:{}/{}/{}", text.empty() ? "" : ",", name,
                     layout.row_stride == 0 ? '1' : 'M', layout.column_stride == 0 ? '1' : 'N',
@@ -198,7 +205,8 @@ std::vector<Field> list_fields() {
         GEMMLOOM_IS(p.expression)},
        {"tensors", recorded, "--tensors",
         "What the expression reads, as NAME:SHAPE[:TYPE], such as gain:1xN,mask:MxN:bf16",
-        GEMMLOOM_IS(tensors_text(p))},
+        GEMMLOOM_IS(tensors_text(p, false))},
+       {"outputs", recorded, "", "", GEMMLOOM_IS(tensors_text(p, true))},
        {"experts", 0, "--experts", "How many groups, whose sizes only the device knows"},
        {"grouping", both, "--grouping", "rows (default with --experts), masked or depth",
         GEMMLOOM_IS(p.grouping), "none"},
@@ -207,6 +215,7 @@ std::vector<Field> list_fields() {
        {"gather", both, "--gather", "D's rows come from rows picked from an A of this many",
         GEMMLOOM_IS(p.gathered_from), "0"},
        {"fold", recorded, "", "", GEMMLOOM_IS(fold_text(p.fold))},
+       {"scatter", both, "", "", GEMMLOOM_IS(scatter_text(p))},
        {"listed", both, "", "", GEMMLOOM_IF(p.listed, 1), "0"},
        {"reads_c", keyed | key_only, "", "", GEMMLOOM_IS(p.reads_c), "0"},
        {"unaligned", keyed | key_only, "", "", GEMMLOOM_IS(unaligned_text(p))},

@@ -43,7 +43,7 @@ const char* why_not_fold(const Fold& fold, const ConstView& a) {
       return std::abs(static_cast<double>(count) * static_cast<double>(step)) > Fold::max_reach;
     };
     if (far(axis.outputs, axis.step) || far(axis.taps, axis.dilation) || far(1, axis.start) ||
-        far(axis.extent, axis.divisor)) {
+        far(axis.extent, 1)) {
       return "a spatial size, with its stride, padding or dilation, is past 2^28";
     }
   }

@@ -73,7 +73,10 @@ double Problem::multiply_adds() const {
 }
 
 Matrix Problem::matrix_a() const {
-  return in_units(make_matrix(gathered_from > 0 ? gathered_from : m, k, batch, input, a), input);
+  Matrix matrix = make_matrix(m, k, batch, input, a);
+  if (gathered_from > 0)
+    (grouping == Grouping::depth ? matrix.columns : matrix.rows) = gathered_from;
+  return in_units(matrix, input);
 }
 Matrix Problem::memory_of_a() const {
   if (!fold.present()) return matrix_a();
@@ -87,6 +90,14 @@ Matrix Problem::matrix_c() const {
   return make_matrix(m, n, reads_c ? batch : 0, addend_type(), c);
 }
 Matrix Problem::matrix_d() const { return make_matrix(m, d_columns(), batch, output, d); }
+Matrix Problem::memory_of_d() const {
+  Matrix matrix = matrix_d();
+  if (!scatter.empty() && m > 0) {
+    matrix.rows = 1;
+    for (const auto& [count, step] : scatter) matrix.rows += (count - 1) * step;
+  }
+  return matrix;
+}
 Matrix Problem::matrix_bias() const {
   return make_matrix(1, n, has_bias ? batch : 0, bias_type(), bias);
 }
@@ -95,6 +106,10 @@ Matrix Problem::matrix_residual() const {
 }
 Matrix Problem::matrix_of(const NamedTensor& tensor) const {
   return make_matrix(m, d_columns(), batch, tensor.dtype, tensor.layout);
+}
+bool Problem::moves_by_vectors(const NamedTensor& tensor) const {
+  return tensor.layout.column_stride == 1 && d_columns() > 1 &&
+         matrix_of(tensor).has_whole_vectors();
 }
 
 }  // namespace gemmloom

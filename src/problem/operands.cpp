@@ -42,9 +42,24 @@ bool side_by_side(const Placed& x, const Placed& y) {
   return gap >= width(x.matrix) && pitch - gap >= width(y.matrix);
 }
 
+/// Whether their elements take turns, as a gate's and an up projection's may.
+bool interleaved(const Placed& x, const Placed& y) {
+  int64_t period = 0;
+  for (const Matrix& matrix : {x.matrix, y.matrix}) {
+    for (const auto& [extent, stride] : {std::pair(matrix.rows, matrix.layout.row_stride),
+                                         {matrix.columns, matrix.layout.column_stride},
+                                         {matrix.batch, matrix.layout.batch_stride}})
+      period = std::gcd(period, extent > 1 ? stride * matrix.element_bytes : 0);
+  }
+  if (period == 0) return false;
+  const int64_t gap = ((y.address - x.address) % period + period) % period;
+  return gap >= x.matrix.element_bytes && period - gap >= y.matrix.element_bytes;
+}
+
 bool overlap(const Placed& x, const Placed& y) {
   return x.matrix.span() > 0 && x.address < y.address + y.matrix.span() &&
-         y.address < x.address + x.matrix.span() && !side_by_side(x, y) && !side_by_side(y, x);
+         y.address < x.address + x.matrix.span() && !side_by_side(x, y) && !side_by_side(y, x) &&
+         !interleaved(x, y);
 }
 
 bool same_elements(const Placed& x, const Placed& y) {
@@ -83,7 +98,7 @@ std::vector<Argument> arguments_of(const Problem& problem, const Operands& opera
                                    const OperandNames& names) {
   std::vector<Argument> all{{problem.memory_of_a(), operands.a, std::string(names.a)},
                             {problem.matrix_b(), operands.b, std::string(names.b)},
-                            {problem.matrix_d(), operands.d, std::string(names.d), true}};
+                            {problem.memory_of_d(), operands.d, std::string(names.d), true}};
   const auto add = [&](const Matrix& addend, const void* first, std::string_view name, bool whole) {
     if (addend.span() > 0)
       all.push_back({addend, first, std::string(name), false, whole && !is_code(problem.output)});
@@ -97,12 +112,15 @@ std::vector<Argument> arguments_of(const Problem& problem, const Operands& opera
   if (problem.d_scales.present()) all.back().written = problem.d_scale_rule != ScaleRule::given;
   for (std::size_t i = 0; i < problem.tensors.size(); ++i) {
     const NamedTensor& tensor = problem.tensors[i];
-    all.push_back({problem.matrix_of(tensor), operands.tensors.at(i),
-                   fmt::format("the epilogue's tensor '{}'", tensor.name)});
+    all.push_back(
+        {problem.matrix_of(tensor), operands.tensors.at(i),
+         fmt::format("the epilogue's {} '{}'", tensor.written ? "output" : "tensor", tensor.name),
+         tensor.written});
   }
   if (problem.grouping != Grouping::none)
     all.push_back({indices(problem.batch), operands.group_sizes, "the groups' sizes"});
-  if (problem.gathered_from > 0) all.push_back({indices(problem.m), operands.a_rows, "a_rows"});
+  if (problem.gathered_from > 0)
+    all.push_back({indices(problem.gathered()), operands.a_rows, "a_rows"});
   return all;
 }
 

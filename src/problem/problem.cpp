@@ -10,7 +10,8 @@ namespace {
 
 constexpr int64_t exact_indices = 1 << 24;  // in f32
 
-NamedTensor describe_tensor(const Epilogue::Tensor& tensor, const View& d) {
+/// Only an expression that has outputs reads by vectors.
+NamedTensor describe_tensor(const Epilogue::Tensor& tensor, const View& d, bool by_vectors) {
   const ConstView& view = tensor.view;
   const std::string name = fmt::format("the epilogue's tensor '{}'", tensor.name);
   check_shape(view, name, view.rows == 1 ? 1 : d.rows, view.columns == 1 ? 1 : d.columns, d.batch);
@@ -19,8 +20,17 @@ NamedTensor describe_tensor(const Epilogue::Tensor& tensor, const View& d) {
   Layout layout = layout_of(view);
   if (view.rows == 1) layout.row_stride = 0;
   if (view.columns == 1) layout.column_stride = 0;
-  layout.aligned = false;  // it is read by elements
+  layout.aligned &= by_vectors && layout.row_stride != 0 && layout.column_stride == 1;
   return {tensor.name, view.dtype, layout};
+}
+
+NamedTensor describe_output(const Epilogue::Output& output, const View& d) {
+  const std::string name = fmt::format("the epilogue's output '{}'", output.name);
+  check_shape(output.view, name, d.rows, d.columns, d.batch);
+  if (output.view.batch != d.batch) refuse("{} needs a matrix for each of D's", name);
+  check_view(output.view, name, Use::result);
+  require_type(output.view.dtype, TypeInfo::narrow, name);
+  return {output.name, output.view.dtype, layout_of(output.view), true};
 }
 
 void check_types(DType a, DType b, DType d) {
@@ -74,9 +84,9 @@ void describe_fusion(Problem& problem, const View& d, const Options& options) {
   problem.d_scales = describe_scales(options.d_scales, d, "D");
   if (problem.d_scales.present()) problem.d_scale_rule = options.d_scales.rule;
   const Epilogue& epilogue = options.epilogue;
-  if (epilogue.tensors.size() > max_epilogue_tensors)
-    refuse("the epilogue has {} tensors, and can have {}", epilogue.tensors.size(),
-           max_epilogue_tensors);
+  if (const auto count = epilogue.tensors.size() + epilogue.outputs.size();
+      count > max_epilogue_tensors)
+    refuse("the epilogue has {} tensors, and can have {}", count, max_epilogue_tensors);
   const Expression expression(epilogue, problem.gate != Gate::none);
   for (const auto& [index, count] : {std::pair("row", d.rows), {"column", d.columns}}) {
     if (count > exact_indices && expression.reads(index))
@@ -90,8 +100,10 @@ void describe_fusion(Problem& problem, const View& d, const Options& options) {
     refuse("an expression is computed in f32, so f64 cannot have one");
   problem.expression = epilogue.expression;
   for (const Epilogue::Tensor& tensor : epilogue.tensors) {
-    problem.tensors.push_back(describe_tensor(tensor, d));
+    problem.tensors.push_back(describe_tensor(tensor, d, !epilogue.outputs.empty()));
   }
+  for (const Epilogue::Output& output : epilogue.outputs)
+    problem.tensors.push_back(describe_output(output, d));
 }
 
 int64_t count_groups(const ConstView& a, const ConstView& b, const View& d,
@@ -115,10 +127,10 @@ int64_t count_groups(const ConstView& a, const ConstView& b, const View& d,
   if (a.batch != 1 || other != 1)
     refuse("with groups of {}, A and {} must be single matrices, but their batches are {} and {}",
            name, kind == Grouping::rows ? "D" : "B", a.batch, other);
-  if (kind == Grouping::depth &&
-      (options.gate != Gate::none || options.b_preshuffled || options.a_rows.rows != 0))
-    refuse("groups of depth take no gate, a_rows or preshuffled B");
+  if (kind == Grouping::depth && (options.gate != Gate::none || options.b_preshuffled))
+    refuse("groups of depth take no gate or preshuffled B");
   if (kind == Grouping::depth && (is_code(a.dtype) || is_code(b.dtype))) {
+    if (options.a_rows.rows != 0) refuse("groups of depth take a_rows only for floats");
     const auto in_blocks = [](int64_t block, int64_t offset) {
       return block == detail::depth_block && offset == 0;
     };
@@ -134,12 +146,12 @@ int64_t count_groups(const ConstView& a, const ConstView& b, const View& d,
   return count;
 }
 
-int64_t gathered_rows(const ConstView& a, const View& d, const Options& options) {
+/// `a_rows` picks `wanted` of A's `lines`.
+int64_t gathered_lines(int64_t lines, int64_t wanted, const Options& options) {
   if (options.a_rows.rows == 0) return 0;
-  check_indices(options.a_rows, "a_rows", d.rows);
-  if (d.rows == 0) return a.rows;
-  if (a.rows == 0) refuse("a_rows picks from an A that has no rows");
-  return a.rows;
+  check_indices(options.a_rows, "a_rows", wanted);
+  if (wanted > 0 && lines == 0) refuse("a_rows picks from an A that has no rows");
+  return lines;
 }
 
 }  // namespace
@@ -160,13 +172,16 @@ Problem describe(const ConstView& a, const ConstView& b, const View& d, const Op
   name_of(options.gate);
   const int64_t n = options.gate == Gate::none ? d.columns : 2 * d.columns;
   const int64_t batch = count_groups(a, b, d, options);
-  const int64_t gathered_from = gathered_rows(a, d, options);
-  check_shape(a, "A", gathered_from > 0 ? gathered_from : d.rows, a.columns, batch);
-  check_shape(b, n == d.columns ? "B" : "B, with its gate,", a.columns, n, batch);
+  const bool picks_depth = options.groups.kind == Grouping::depth && options.a_rows.rows != 0;
+  const int64_t k = picks_depth ? b.rows : a.columns;
+  const int64_t gathered_from =
+      picks_depth ? gathered_lines(a.columns, k, options) : gathered_lines(a.rows, d.rows, options);
+  check_shape(a, "A", gathered_from > 0 && !picks_depth ? a.rows : d.rows, a.columns, batch);
+  check_shape(b, n == d.columns ? "B" : "B, with its gate,", k, n, batch);
 
   Problem problem{.m = d.rows,
                   .n = n,
-                  .k = a.columns,
+                  .k = k,
                   .batch = batch,
                   .input = a.dtype,
                   .output = d.dtype,
@@ -220,8 +235,11 @@ Operands operands_of(const ConstView& a, const ConstView& b, const View& d,
                     pointers_of(options.a_scales),
                     pointers_of(options.b_scales),
                     options.d_scales.values.data};
-  const std::vector<Epilogue::Tensor>& tensors = options.epilogue.tensors;
-  for (std::size_t i = 0; i < tensors.size(); ++i) operands.tensors.at(i) = tensors[i].view.data;
+  std::size_t count = 0;
+  for (const auto& tensor : options.epilogue.tensors)
+    operands.tensors.at(count++) = tensor.view.data;
+  for (const auto& output : options.epilogue.outputs)
+    operands.tensors.at(count++) = output.view.data;
   operands.group_sizes = options.groups.sizes.data;
   operands.a_rows = options.a_rows.data;
   return operands;

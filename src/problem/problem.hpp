@@ -65,6 +65,7 @@ struct NamedTensor {
   std::string name;
   DType dtype = DType::f32;
   Layout layout;
+  bool written = false;  // it is an output
 
   auto operator<=>(const NamedTensor&) const = default;  // NOLINT(modernize-use-nullptr)
 };
@@ -79,11 +80,11 @@ struct Fold {
   /// The most bytes that one matrix of A's batch may span.
   static constexpr int64_t max_span = int64_t{1} << 35;
 
-  /// The element lies at (start + output x step + tap x dilation) / divisor. It is zero unless that
-  /// is a whole number below `extent`, and not negative.
+  /// The element lies at start + output x step + tap x dilation. It is zero unless that is below
+  /// `extent`, and not negative.
   struct Axis {
     int64_t outputs = 1, taps = 1, extent = 1, stride = 0;
-    int64_t start = 0, step = 1, dilation = 1, divisor = 1;
+    int64_t start = 0, step = 1, dilation = 1;
 
     auto operator<=>(const Axis&) const = default;  // NOLINT(modernize-use-nullptr)
   };
@@ -99,6 +100,14 @@ struct Fold {
   /// The elements from the first to the end of the last.
   [[nodiscard]] int64_t span() const;
   auto operator<=>(const Fold&) const = default;  // NOLINT(modernize-use-nullptr)
+};
+
+/// One digit of D's rows, where those lie apart in a taller matrix: `count` of them, `step` rows
+/// from each other.
+struct ScatterAxis {
+  int64_t count = 1, step = 1;
+
+  auto operator<=>(const ScatterAxis&) const = default;  // NOLINT(modernize-use-nullptr)
 };
 
 /// D (m x n) = activation(alpha A (m x k) B (k x n) + beta C + bias) + residual, `batch` times.
@@ -123,10 +132,11 @@ struct Problem {
   /// `batch` counts the groups, and a matrix that they all share has a batch stride of 0.
   Grouping grouping = Grouping::none;
   bool clears_other_rows = false;  // those of D that lie in no group
-  int64_t gathered_from = 0;       // A's rows, if `a_rows` picks D's from them
+  int64_t gathered_from = 0;       // A's rows, or by depth its columns, that `a_rows` picks from
   Fold fold{};
-  bool f32_bias = false;  // where the other addends are narrower
-  bool listed = false;    // its kernel must serve other products of a list, too
+  std::vector<ScatterAxis> scatter{};  // the fastest first, and at most 4
+  bool f32_bias = false;               // where the other addends are narrower
+  bool listed = false;                 // its kernel must serve other products of a list, too
 
   /// Whether each group has its own number of rows.
   [[nodiscard]] bool has_ragged_rows() const {
@@ -136,6 +146,11 @@ struct Problem {
   [[nodiscard]] bool has_groups_of_blocks() const {
     return grouping == Grouping::depth && (is_code(input) || is_code(b_input));
   }
+  /// How many lines `a_rows` picks.
+  [[nodiscard]] int64_t gathered() const {
+    return gathered_from == 0 ? 0 : grouping == Grouping::depth ? k : m;
+  }
+  [[nodiscard]] bool has_outputs() const { return !tensors.empty() && tensors.back().written; }
   [[nodiscard]] double multiply_adds() const;
   [[nodiscard]] bool empty() const { return m == 0 || n == 0 || batch == 0; }
   [[nodiscard]] int64_t d_columns() const { return gate == Gate::none ? n : n / 2; }
@@ -149,10 +164,13 @@ struct Problem {
   /// Empty unless it is read.
   [[nodiscard]] Matrix matrix_c() const;
   [[nodiscard]] Matrix matrix_d() const;
+  /// What D covers: the same, unless it is scattered.
+  [[nodiscard]] Matrix memory_of_d() const;
   /// Each is empty unless there is one. The bias is a single row.
   [[nodiscard]] Matrix matrix_bias() const;
   [[nodiscard]] Matrix matrix_residual() const;
   [[nodiscard]] Matrix matrix_of(const NamedTensor& tensor) const;
+  [[nodiscard]] bool moves_by_vectors(const NamedTensor& tensor) const;
   auto operator<=>(const Problem&) const = default;  // NOLINT(modernize-use-nullptr)
 };
 

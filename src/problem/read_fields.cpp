@@ -73,11 +73,31 @@ Epilogue::Tensor parse_tensor(const std::string& text, const View& d) {
 Epilogue parse_epilogue(const Fields& fields, const View& d) {
   Epilogue epilogue;
   if (fields.contains("expression")) epilogue.expression = fields.at("expression");
-  if (!fields.contains("tensors")) return epilogue;
-  for (const std::string& text : split_list(fields.at("tensors"))) {
-    epilogue.tensors.push_back(parse_tensor(text, d));
+  for (const std::string_view column : {"tensors", "outputs"}) {
+    if (!fields.contains(column)) continue;
+    for (const std::string& text : split_list(fields.find(column)->second)) {
+      const auto [name, view] = parse_tensor(text, d);
+      column == "tensors" ? epilogue.tensors.push_back({name, view})
+                          : epilogue.outputs.push_back({name, writable(view)});
+    }
   }
   return epilogue;
+}
+
+/// As fields_of writes it.
+std::vector<ScatterAxis> parse_scatter(const std::string& text, int64_t m) {
+  const std::vector<std::string> parts = split_list(text, '/');
+  std::vector<ScatterAxis> axes;
+  double rows = 1, reach = 0;
+  for (std::size_t i = 0; i + 1 < parts.size(); i += 2) {
+    axes.push_back({parse_count(parts[i], "scatter"), parse_count(parts[i + 1], "scatter")});
+    rows *= static_cast<double>(axes.back().count);
+    reach += static_cast<double>(axes.back().count - 1) * static_cast<double>(axes.back().step);
+  }
+  if (parts.size() % 2 != 0 || axes.size() > 1 + Fold::max_axes || rows != static_cast<double>(m) ||
+      m == 0 || reach > max_extent)
+    fail("scatter must be as a recording has it");
+  return axes;
 }
 
 /// As fields_of writes it.
@@ -91,8 +111,7 @@ Fold parse_fold(const std::string& text) {
   if (n.size() % 8 != 4) fail("fold must be as a recording has it");
   Fold fold{{}, n[1], n[2], n[3], n[0] != 0};
   for (std::size_t i = 4; i < n.size(); i += 8) {
-    fold.axes.push_back(
-        {n[i], n[i + 1], n[i + 2], n[i + 3], n[i + 4], n[i + 5], n[i + 6], n[i + 7]});
+    fold.axes.push_back({n[i], n[i + 1], n[i + 2], n[i + 3], n[i + 4], n[i + 5], n[i + 6]});
     if (std::min({n[i], n[i + 1], n[i + 7], n[3]}) < 1) fail("fold has a size under 1");
   }
   return fold;
@@ -142,8 +161,9 @@ Workload parse_product(const Fields& fields) {
         {.dtype = dtype, .rows = rows, .columns = columns, .batch = single ? 1 : batch}, fields,
         name, order, leading_name, shared);
   };
-  const View a =
-      matrix("a", formats.a.codes, gathered_from > 0 ? gathered_from : m, k, layout[0], "lda");
+  const bool picks_depth = gathered_from > 0 && grouping == Grouping::depth;
+  const View a = matrix("a", formats.a.codes, gathered_from > 0 && !picks_depth ? gathered_from : m,
+                        picks_depth ? gathered_from : k, layout[0], "lda");
   View b = matrix("b", formats.b.codes, k, n, layout[1], "ldb");
   const View d = matrix("d", formats.d.codes, m, d_columns, layout[2], "ldd");
   const DType addend = Problem{.output = d.dtype}.addend_type();
@@ -166,7 +186,7 @@ Workload parse_product(const Fields& fields) {
     return ConstView{.dtype = DType::int32, .rows = 1, .columns = count, .column_stride = 1};
   };
   if (grouping != Grouping::none) options.groups = {grouping, indices(batch)};
-  if (gathered_from > 0) options.a_rows = indices(m);
+  if (gathered_from > 0) options.a_rows = indices(picks_depth ? k : m);
   parse_scales(fields, a, b, d, options);
   if (options.b_preshuffled) {
     if (b.batch_stride == 0) b.batch = 1;  // its strides are ignored
@@ -179,6 +199,7 @@ Workload parse_product(const Fields& fields) {
   if (fields.contains("fold")) {
     workload.problem = describe(parse_fold(fields.at("fold")), a, b, d, options);
   }
+  if (fields.contains("scatter")) workload.problem.scatter = parse_scatter(fields.at("scatter"), m);
   for (const auto& [name, grid] : {std::pair("a_scale_offset", &workload.problem.a_scales),
                                    {"b_scale_offset", &workload.problem.b_scales}})
     grid->values.aligned = grid->values.aligned && offset(fields, name) == 0;

@@ -159,6 +159,8 @@ class Enumerator {
     if (spec.reduction == Reduction::launch) {
       if (refused(config, spec.fusion.gated ? "reduction=launch cannot apply a gate" : nullptr))
         return;
+      if (refused(config, spec.scatter_axes > 0 ? "reduction=launch cannot scatter rows" : nullptr))
+        return;
       // The first kernel stores plain partial products, in its own orientation.
       spec = with_epilogue(spec, Problem{});
       spec.output = sum_type(spec.input);

@@ -118,7 +118,16 @@ class Model : Estimate {
                                                : 1;
     return c.tile_clocks + patches_per_wave(spec) * c.patch_clocks +
            bytes / c.store_bytes_per_clock * exposure +
-           waiting * spec.waves() * c.buffer_wait_clocks;
+           waiting * spec.waves() * c.buffer_wait_clocks +
+           real(spec.tile_m * spec.tile_n) / (spec.fusion.gated ? 2 : 1) * further_tensors() *
+               (trades_vectors(spec, Type::bf16) &&
+                        spec.sums_per_lane() <= (spec.waves() > 8 ? 64 : 128)
+                    ? c.traded_element_clocks
+                    : c.lone_element_clocks);
+  }
+  /// Those of an expression's that are as large as D.
+  [[nodiscard]] int further_tensors() const {
+    return spec.fusion.outputs + spec.fusion.whole_inputs;
   }
 
   [[nodiscard]] double sum_bytes() const {

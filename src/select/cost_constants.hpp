@@ -102,6 +102,9 @@ struct CostConstants {
   double feed_clocks = 20;
   double gather_clocks = 62;  // in place of that, for a gathered vector
   double fold_clocks = 8;
+  // For each element of an expression's outputs and whole inputs, if it moves in a vector or not.
+  double traded_element_clocks = 0.06;
+  double lone_element_clocks = 0.25;
   // Where waves multiply by mma.sync in wgmma's place.
   double narrow_lane_weight = 1.66;
   double narrow_multiply_clocks = 4.96;

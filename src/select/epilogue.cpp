@@ -51,6 +51,11 @@ Spec with_epilogue(Spec spec, const Problem& problem) {
   spec.activation = static_cast<detail::Activation>(problem.activation);  // in the same order
   spec.has_residual = problem.has_residual;
   spec.fusion = {.gated = problem.gate != Gate::none, .expression = !problem.expression.empty()};
+  if (!problem.has_outputs()) return spec;
+  for (const auto& [name, dtype, layout, written] : problem.tensors) {
+    if (written) ++spec.fusion.outputs;
+    if (!written && layout.row_stride != 0 && layout.column_stride != 0) ++spec.fusion.whole_inputs;
+  }
   return spec;
 }
 

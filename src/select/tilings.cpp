@@ -15,8 +15,9 @@ Spec with_lookup(Spec spec, const Problem& problem) {
                 : problem.gathered_from > 0 ? detail::Lookup::gathered
                                             : detail::Lookup::strided;
   spec.fold_axes = static_cast<detail::u8>(problem.fold.axes.size());
-  for (const Fold::Axis& axis : problem.fold.axes) spec.fold_divides |= axis.divisor > 1;
-  if (problem.has_ragged_rows() && spec.d_column_major) spec.d_vectors = false;
+  spec.scatter_axes = static_cast<detail::u8>(problem.scatter.size());
+  if ((problem.has_ragged_rows() || spec.scatter_axes > 0) && spec.d_column_major)
+    spec.d_vectors = false;
   return spec;
 }
 

@@ -46,7 +46,7 @@ Layout packed(const Layout& was, int64_t rows, int64_t columns, bool by_columns)
 }  // namespace
 
 std::optional<Weight> Weight::of(const Problem& problem, bool exact_k) {
-  const bool plain_rows = !problem.fold.present() && !problem.listed &&
+  const bool plain_rows = !problem.fold.present() && problem.scatter.empty() && !problem.listed &&
                           !problem.matrix_a().column_major() && !problem.matrix_d().column_major();
   const bool one_matrix = problem.batch == 1 && problem.grouping == Grouping::none;
   if (problem.empty() || problem.k == 0 || !plain_rows) return std::nullopt;
@@ -55,8 +55,9 @@ std::optional<Weight> Weight::of(const Problem& problem, bool exact_k) {
 }
 
 std::optional<Weight> Weight::of_any_size(const Problem& problem) {
-  if (problem.empty() || problem.k == 0 || problem.fold.present() || problem.listed ||
-      problem.grouping != Grouping::none || is_code(problem.input) || is_code(problem.b_input)) {
+  if (problem.empty() || problem.k == 0 || problem.fold.present() || !problem.scatter.empty() ||
+      problem.listed || problem.grouping != Grouping::none || is_code(problem.input) ||
+      is_code(problem.b_input)) {
     return std::nullopt;
   }
   Weight weight(problem, false);
@@ -85,7 +86,9 @@ Weight::Weight(Problem problem, bool exact_k) : like_(std::move(problem)) {
     grid->zero_points = grid->outer = {};
   }
   p.expression.resize(std::min<std::size_t>(p.expression.size(), 1));
-  p.tensors.clear();
+  if (!p.has_outputs()) p.tensors.clear();
+  for (auto& [name, dtype, layout, written] : p.tensors)
+    layout = {layout.row_stride != 0 ? 1 : 0, layout.column_stride != 0 ? 1 : 0};
   p.clears_other_rows = false;
   p.gathered_from = std::min<int64_t>(p.gathered_from, 1);
 }

@@ -214,6 +214,45 @@ TEST(Expression, ReadsEachKindOfTensor) {
   expect_right({.formula = with_tensors, .chip = "mi300x"});
 }
 
+TEST(Expression, SetsItsOutputs) {
+  for (const auto& [config, n] : {std::pair("swap=0,tile=64x128x64,split_k=1", 144),
+                                  {"swap=0,split_k=1", 141},
+                                  {"swap=1,split_k=1", 144},
+                                  {"reduction=launch", 144}}) {
+    constexpr int64_t m = 70, k = 256;
+    Device& device = open_device("h100");
+    Array a(device, DType::bf16, m, k), b(device, DType::bf16, k, n), d(device, DType::f32, m, n);
+    Array given(device, DType::bf16, m, n), kept(device, DType::f16, m, n);
+    Array other(device, DType::f32, m, n);
+    a.fill([](auto, int64_t i, int64_t j) { return j == 3 ? i : j == 200 ? 1 : 0; });
+    b.fill([](auto, int64_t i, int64_t j) { return i == 3 ? 2 : -j; });
+    given.fill([](auto, int64_t i, int64_t j) { return (7 * i + j) % 101; });
+    matmul(a.view(), b.view(), d.view(),
+           {.config = config,
+            .epilogue = {"kept = acc; other = acc * given; relu(acc) + given",
+                         {{"given", given.view()}},
+                         {{"kept", kept.view()}, {"other", other.view()}}}});
+    for (Array* result : {&d, &kept, &other}) result->download();
+    for (int64_t at = 0; at < m * n; ++at) {
+      const int64_t i = at / n, j = at % n, sum = 2 * i - j, term = (7 * i + j) % 101;
+      ASSERT_EQ(kept(0, i, j), sum) << config;
+      ASSERT_EQ(other(0, i, j), sum * term) << config;
+      ASSERT_EQ(d(0, i, j), std::max<int64_t>(sum, 0) + term) << config;
+    }
+  }
+}
+
+TEST(Expression, MustSetEachOutputAndCannotReadIt) {
+  const View square{nullptr, DType::f32, 8, 8, 8, 1};
+  for (const auto& [text, cause] : {std::pair("acc", "the next output, 'kept', is missing"),
+                                    {"kept = acc", "a ';' is missing"},
+                                    {"kept = acc; kept", "'kept' is not declared"}}) {
+    const Options options{.epilogue = {text, {}, {{"kept", square}}}};
+    EXPECT_THAT([&] { Plan(square, square, square, options); },
+                ThrowsMessage<InvalidArgument>(HasSubstr(cause)));
+  }
+}
+
 TEST(Expression, GivesGptOssItsActivation) {
   expect_right({.gate = Gate::interleaved, .formula = gpt_oss});
 }

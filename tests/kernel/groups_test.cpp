@@ -26,6 +26,20 @@ TEST(Groups, EachFormIsRight) {
                 make_product(with(routed, swiglu))});
 }
 
+TEST(Groups, OfDepthAreSharedByTmaOrGathered) {
+  const Fields wide = with(by_depth, {{"m", "200"}, {"n", "144"}});
+  std::vector<Product> products;
+  for (const Fields& fields : {wide, with(wide, {{"gather", "31"}})}) {
+    for (const char* request : {"swap=0,tile=64x128x64,cluster=2x1,sms=2",
+                                "swap=1,tile=64x192x64,cluster=1x2,split_k=3,reduction=workspace",
+                                "pipeline=async,tile=64x64x32"})
+      products.push_back(make_product(fields, request, nvidia_device()));
+  }
+  expect_right(products, nvidia_device());
+  Device& amd = open_device("mi300x", true);
+  expect_right({make_product(with(by_depth, {{"gather", "31"}}), "", amd)}, amd);
+}
+
 TEST(Groups, CodesAlongKEndWithTheirBlocks) {
   const Fields fp8 = with(by_depth, {{"k", "1000"},
                                      {"routing", "62/0/277/5/0/600"},
@@ -224,6 +238,11 @@ TEST(WideGroups, HaveNoRace) {
        {"swap=1,tile=64x16x128,stages=4,cluster=1x2,consumers=alternating",
         with(routed, block_fp8)},
        {"tile=64x64x64,stages=2,split_k=2,reduction=cluster", by_depth},
+       {"swap=0,tile=128x64x64,waves=4x1,stages=2,cluster=2x1,reduction=none",
+        with(by_depth, {{"gather", "31"}})},
+       {"swap=0,tile=64x64x64,stages=2,cluster=1x1,reduction=none", with(by_rows, gate_gradient)},
+       {"tile=64x64x64,stages=2,cluster=1x1,reduction=none",
+        {{"m", "90"}, {"n", "144"}, {"k", "200"}, {"scatter", "9/2/10/36"}}},
        {"pipeline=pingpong,tile=32x32x32,split_k=2,reduction=workspace", masked, "mi300x"}},
       [](const check::Subject& /*subject*/, const check::Report& report) {
         EXPECT_FALSE(report.syncs.empty());

@@ -3,6 +3,7 @@
 #include <set>
 
 #include "kernel/clean_code.hpp"
+#include "plan/sources.hpp"
 #include "select/pipelines.hpp"
 #include "support/products.hpp"
 #include "support/quantized_fields.hpp"
@@ -85,6 +86,24 @@ TEST_F(MachineCode, GroupedAndGatheredKernelsAreClean) {
   add_choice(h100, square(along_tokens));
   add_choice(h100, square(with(along_tokens, {{"experts", "8"}, {"grouping", "depth"}})));
   expect_clean();
+}
+
+TEST_F(MachineCode, TrainingsKernelsAreClean) {
+  const Fields routed{{"experts", "8"}, {"gather", "512"}};
+  for (const Fields& format : {Fields{}, block_fp8}) {
+    for (const Fields& epilogue : {kept_gate, gate_gradient}) {
+      for (const Fields& rows : {Fields{}, routed}) {
+        for (const int k : {1024, 8192})
+          add_choice(h100, with_shape(with(with(format, epilogue), rows), 8192, 8192, k));
+      }
+    }
+  }
+  add_choice(h100, square(with(routed, {{"grouping", "depth"}, {"layout", "cr"}})));
+  add_choice(h100, square({{"scatter", "64/2/64/256"}}));
+  expect_clean();
+  for (const detail::SquaresSpec& spec : {detail::SquaresSpec{.along = true, .down = true},
+                                          {.input = Type::f32, .down = true, .one_scale = true}})
+    expect_clean_code(squares_source(h100.target, spec), h100);
 }
 
 TEST_F(MachineCode, WideningToFp8IsClean) {

@@ -519,7 +519,9 @@ void check_random_layers(Pass pass, int trials) {
 }
 
 TEST(Convolution, AgreesWithPlainLoops) { check_random_layers(Pass::fused, 12); }
-TEST(WideConvolution, HasTheInputGradientOfPlainLoops) { check_random_layers(Pass::input_grad, 9); }
+TEST(WideConvolution, HasTheInputGradientOfPlainLoops) {
+  check_random_layers(Pass::input_grad, 24);
+}
 TEST(WideConvolution, HasTheWeightGradientOfPlainLoops) {
   check_random_layers(Pass::weight_grad, 15);
 }
@@ -532,6 +534,27 @@ TEST(Convolution, CopiesNoImagesThatHaveTheirChannelsLast) {
     EXPECT_EQ(call.products().size(), 1);
     EXPECT_FALSE(copies(call));
   }
+}
+
+TEST(Convolution, MultipliesNoZerosBetweenStridedOutputs) {
+  Random random(13);
+  const auto products = [&](const ConvLayer& layer) {
+    return check_layer(layer, Pass::input_grad, Order::channels_last, few_kernels(), random)
+        .products();
+  };
+  double work = 0;
+  for (const LaunchPlan& plan : products({{2, 8, 6, 4}, {16, 8, 3, 3}, {{2}, {1}}}))
+    work += plan.problem().multiply_adds();
+  EXPECT_EQ(work, 2 * 3 * 2 * 16 * 8 * 9);
+  // One writes zeros, where no tap reaches.
+  EXPECT_EQ(products({{2, 8, 7, 5}, {8, 8, 1, 3}, {{3, 2}, {0}, {1, 2}}}).size(), 2);
+}
+
+TEST(Convolution, SumsPositionsIntoWideTilesOfFeatures) {
+  Random random(14);
+  for (const char* config : {"swap=0,tile=192x16x64,waves=4x1", "swap=1,tile=64x128x64"})
+    check_layer({{2, 24, 9, 5}, {16, 24, 3, 3}, {{1}, {1}}}, Pass::weight_grad,
+                Order::channels_last, {.config = config}, random);
 }
 
 TEST(Convolution, DropsTheAxesThatItCan) {

@@ -1,4 +1,4 @@
-"""The gradient of `moe`, and training in FP8."""
+"""The gradients of `moe` and of fused layers, and training in FP8."""
 
 import copy
 import random
@@ -16,6 +16,19 @@ from gemmloom import Epilogue
 
 FP8 = "fp8_e4m3"
 FLOATS = ("x", "gate_up", "down", "topk_weights", "gate_up_bias", "down_bias")
+ACTIVATIONS = {
+    "relu": torch.relu,
+    "gelu": torch.nn.functional.gelu,
+    "gelu_tanh": partial(torch.nn.functional.gelu, approximate="tanh"),
+    "silu": torch.nn.functional.silu,
+}
+TOOLS = [
+    pytest.param(lambda f: partial(checkpoint, f, use_reentrant=False), id="checkpoint"),
+    pytest.param(
+        partial(torch.compile, backend="aot_eager", fullgraph=True, dynamic=True), id="aot"
+    ),
+    pytest.param(partial(torch.compile, fullgraph=True), id="inductor", marks=pytest.mark.wide),
+]
 
 
 def normal(*shape, dtype=torch.float32, size=1):
@@ -106,6 +119,90 @@ def test_an_expression_with_a_trained_tensor_and_an_expert_map():
     assert_all_near(with_gradients(ours, arguments), with_gradients(theirs, arguments), 1e-5)
 
 
+@pytest.mark.parametrize("gate", [None, "halves"])
+@pytest.mark.parametrize("name", [None, *ACTIVATIONS])
+def test_each_activations_slope(name, gate):
+    arguments = layer()
+    arguments["gate_up"] = normal(4, 16 if gate else 8, 16, size=0.5)
+    activation = ACTIVATIONS.get(name, lambda z: z)
+    gated = (lambda z: activation(z[..., :8]) * z[..., 8:]) if gate else activation
+    found = with_gradients(partial(gemmloom.moe, gate=gate, activation=name), arguments)
+    assert_all_near(found, with_gradients(partial(reference, gated=gated), arguments), 1e-5)
+
+
+@pytest.mark.parametrize("gate", [None, "halves", "interleaved"])
+def test_a_layer_with_a_gradient_has_the_bits_of_inference(gate):
+    x, weight, bias, residual = (
+        normal(*shape, dtype=torch.bfloat16)
+        for shape in ((3, 23, 40), (96, 40), (96,), (23, 48 if gate else 96))
+    )
+    call = partial(gemmloom.linear, activation="gelu", gate=gate)
+    arguments = {"x": x, "weight": weight, "bias": bias, "residual": residual}
+    found = with_gradients(call, arguments)
+    with torch.no_grad():
+        assert_equal(found[0], call(**arguments))
+    wide = {name: value.detach().double().requires_grad_() for name, value in arguments.items()}
+
+    def plain(x, weight, bias, residual):
+        z = x @ weight.T + bias
+        parts = {None: (z, 1), "halves": z.chunk(2, -1), "interleaved": (z[..., ::2], z[..., 1::2])}
+        return ACTIVATIONS["gelu"](parts[gate][0]) * parts[gate][1] + residual
+
+    assert_all_near(found, with_gradients(plain, wide), 0.01)
+
+
+def mlps(frozen=(), **options):
+    stock = small("llama", mlp_bias=True).model.layers[0].mlp
+    for name in frozen:
+        stock.get_parameter(name).requires_grad_(False)
+    return gemmloom.torch.swap_linears(copy.deepcopy(stock), quiet=True, **options), stock.double()
+
+
+def mlp_gradients(mlp, x, wrap=lambda f: f):
+    x = x.detach().to(mlp.up_proj.weight.dtype).requires_grad_()
+    return with_gradients(lambda x, **_: wrap(mlp)(x), {"x": x, **dict(mlp.named_parameters())})
+
+
+@pytest.mark.parametrize(
+    "frozen", [(), ("gate_proj.weight", "down_proj.bias"), ("gate_proj.weight", "up_proj.weight")]
+)
+@pytest.mark.parametrize(
+    ("options", "share"), [({"precision": "exact"}, 0.01), ({"input_format": FP8}, 0.08)], ids=str
+)
+def test_a_swapped_mlp_trains_with_its_gate_in_epilogues(options, share, frozen):
+    (ours, stock), x = mlps(frozen, **options), normal(2, 75, 64, dtype=torch.bfloat16)
+    with torch.profiler.profile() as seen:
+        found = mlp_gradients(ours, x)
+    assert not any("silu" in event.name for event in seen.events())
+    assert_all_near(found, mlp_gradients(stock, x), share)
+
+
+@pytest.mark.parametrize("options", [{"precision": "exact"}, {"input_format": FP8}], ids=str)
+@pytest.mark.parametrize("wrap", TOOLS)
+def test_a_swapped_mlp_under_autocast_and_other_tools(wrap, options):
+    torch._dynamo.reset()
+    mlp, x = mlps(**options)[0], normal(2, 9, 64, dtype=torch.bfloat16)
+    wanted = mlp_gradients(mlp, x)
+    found = mlp_gradients(
+        mlp.float(), x, lambda f: wrap(torch.autocast(DEVICE, torch.bfloat16)(f.forward))
+    )
+    assert found[0].dtype == torch.bfloat16 and found[1].dtype == torch.float32
+    assert_all_near(found, wanted, 5e-3)
+
+
+def test_a_swapped_mlp_has_second_derivatives_and_calls_backward_hooks():
+    def second(mlp):
+        z = x.to(mlp.up_proj.weight.dtype)
+        (slope,) = torch.autograd.grad(mlp(z).square().sum(), z, create_graph=True)
+        return torch.autograd.grad(slope.square().sum(), list(mlp.parameters()))
+
+    (ours, stock), x, calls = mlps(precision="exact"), normal(9, 64, dtype=torch.bfloat16), []
+    assert_all_near(second(ours), second(stock), 0.03)
+    ours.up_proj.register_full_backward_hook(lambda *_: calls.append(1))
+    ours(x).sum().backward()
+    assert calls == [1]
+
+
 def test_frozen_quantised_experts():
     arguments = layer(hidden=32, width=32, dtype=torch.bfloat16)
     coded = {x: gemmloom.quantize(arguments[x].detach(), "mxfp4") for x in ("gate_up", "down")}
@@ -132,16 +229,7 @@ def test_it_keeps_no_row_for_a_choice_but_the_sums():
 
 
 @pytest.mark.parametrize("input_format", [None, FP8])
-@pytest.mark.parametrize(
-    "wrap",
-    [
-        pytest.param(lambda f: partial(checkpoint, f, use_reentrant=False), id="checkpoint"),
-        pytest.param(
-            partial(torch.compile, backend="aot_eager", fullgraph=True, dynamic=True), id="aot"
-        ),
-        pytest.param(partial(torch.compile, fullgraph=True), id="inductor", marks=pytest.mark.wide),
-    ],
-)
+@pytest.mark.parametrize("wrap", TOOLS)
 def test_under_autocast_and_other_tools(wrap, input_format):
     def step(x, gate_up, **others):
         with torch.autocast(DEVICE, torch.bfloat16):
@@ -224,7 +312,9 @@ def test_experts_in_fp8():
 
 @pytest.mark.parametrize("kind", ["qwen3_moe", "gpt_oss"])
 @pytest.mark.parametrize(
-    ("options", "share"), [({"precision": "exact"}, 0.05), ({"input_format": FP8}, 0.25)], ids=str
+    ("options", "share"),
+    [({}, 0.05), ({"precision": "exact"}, 0.05), ({"input_format": FP8}, 0.25)],
+    ids=str,
 )
 def test_a_swapped_model_trains(kind, options, share, capsys):
     def gradients(model):

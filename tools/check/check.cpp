@@ -59,7 +59,7 @@ void observe(const Subject& subject, const Trial& trial, emulator::Observer& obs
   Operands operands{zeros(p.memory_of_a().span()),
                     zeros(b_bytes),
                     zeros(p.matrix_c().span()),
-                    zeros(p.matrix_d().span()),
+                    zeros(p.memory_of_d().span()),
                     1,
                     p.reads_c ? 1 : 0};
   if (p.has_bias) operands.bias = zeros(p.matrix_bias().span());

@@ -39,13 +39,11 @@ Fold resized(const Fold& like, int64_t m, int64_t k) {
   const int64_t positions = like.transposed ? k : m;
   const int64_t channels = like.transposed ? m : k;
   Fold fold{.axes = like.axes, .channels = channels, .transposed = like.transposed};
-  for (Fold::Axis& axis : fold.axes) axis = {.divisor = axis.divisor};
-  const int64_t divisor = fold.axes.back().divisor;
+  std::ranges::fill(fold.axes, Fold::Axis{});
   fold.axes.back() = {.outputs = positions,
-                      .extent = std::max<int64_t>((positions - 2) / divisor, 1),
+                      .extent = std::max<int64_t>(positions - 2, 1),
                       .stride = channels,
-                      .start = -1,
-                      .divisor = divisor};
+                      .start = -1};
   return fold;
 }
 
@@ -57,7 +55,9 @@ Problem resized(const Problem& like, int64_t m, int64_t n, int64_t k) {
   problem.n = n;
   problem.k = k;
   const int64_t columns = problem.d_columns();
-  if (like.gathered_from > 0) problem.gathered_from = m;
+  problem.gathered_from = std::max<int64_t>(problem.gathered(), like.gathered_from > 0 ? 1 : 0);
+  std::ranges::fill(problem.scatter, ScatterAxis{});
+  if (!problem.scatter.empty()) problem.scatter.back() = {m, 2};
   problem.a = is_4_bit(like.input) ? Layout{k, 1} : dense_like(like.matrix_a(), m, k);
   if (like.fold.present()) {
     problem.fold = resized(like.fold, m, k);
@@ -72,7 +72,10 @@ Problem resized(const Problem& like, int64_t m, int64_t n, int64_t k) {
   problem.a_scales = resized(like.a_scales, m, k);
   problem.b_scales = resized(like.b_scales, n, k);
   problem.d_scales = resized(like.d_scales, m, columns);
-  for (NamedTensor& tensor : problem.tensors) tensor.layout.batch_stride = 0;
+  for (NamedTensor& tensor : problem.tensors) {
+    if (tensor.written) tensor.layout = {columns, 1};
+    tensor.layout.batch_stride = 0;
+  }
   return problem;
 }
 
@@ -145,8 +148,8 @@ Trial make_trial(const Problem& like, const detail::Spec& spec, Shape shape) {
   }
   trial.problem = resized(like, m, n, k);
   if (trial.group_sizes.size() > 1) repeat_for_groups(trial.problem, std::ssize(trial.group_sizes));
-  for (int64_t row = 0; row < trial.problem.gathered_from; ++row) {
-    trial.a_rows.push_back(static_cast<std::int32_t>(row * 6 % m));
+  for (int64_t row = 0; row < trial.problem.gathered(); ++row) {
+    trial.a_rows.push_back(static_cast<std::int32_t>(row * 6 % trial.problem.gathered()));
   }
   return trial;
 }

@@ -58,7 +58,7 @@ struct Comparison {
     const Index end = group_sizes.at<int>(matrix);
     const Index start = cut == Cut::masked || matrix == 0 ? 0 : group_sizes.at<int>(matrix - 1);
     if (cut != Cut::depth) return {start, end, 0, a.columns};
-    return {0, d.rows, start, end < a.columns ? end : a.columns};
+    return {0, d.rows, start, end < b.rows ? end : b.rows};
   }
   /// Groups of rows all lie in D's one matrix.
   [[nodiscard]] Index d_matrix(Index matrix) const { return cut == Cut::rows ? 0 : matrix; }
@@ -73,7 +73,11 @@ struct Comparison {
     return !is_code(a.format) && !is_code(b.format) && gate == Pairing::none && !a_rows.present();
   }
   [[nodiscard]] double a_value(Index matrix, Index row, Index k) const {
-    return value_of(a, a_scaling, matrix, a_rows.present() ? a_rows.at<int>(row) : row, k);
+    if (a_rows.present()) {
+      Index& line = cut == Cut::depth ? k : row;
+      line = a_rows.at<int>(line);
+    }
+    return value_of(a, a_scaling, matrix, row, k);
   }
   [[nodiscard]] double b_value(Index matrix, Index sum, Index k) const {
     return value_of(b.transposed(), b_scaling, matrix, b_column(sum), k);

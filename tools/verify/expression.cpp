@@ -45,7 +45,7 @@ class Evaluator {
     };
     Options options{.gate = problem.gate == Gate::none ? Gate::none : Gate::interleaved,
                     .epilogue = {problem.expression}};
-    for (const auto& [name, dtype, layout] : problem.tensors) {
+    for (const auto& [name, dtype, layout, written] : problem.tensors) {
       options.epilogue.tensors.push_back({name,
                                           {nullptr, dtype, 1, problem.d_columns(), 0,
                                            layout.column_stride, problem.m, layout.row_stride}});

@@ -46,7 +46,8 @@ Fixture::Fixture(Device& device, const Workload& workload, int sets)
   const Offsets& offsets = workload.offsets;
   const DType addend = p.addend_type();
   const int64_t columns = p.d_columns();
-  lay_out(Role::a, p.input, p.matrix_a().rows, p.k, p.a, p.memory_of_a().span(), offsets.a);
+  const int64_t a_columns = is_4_bit(p.input) ? p.k : p.matrix_a().columns;
+  lay_out(Role::a, p.input, p.matrix_a().rows, a_columns, p.a, p.memory_of_a().span(), offsets.a);
   lay_out(Role::b, p.b_input, p.k, p.n, p.b, p.matrix_b().span(), offsets.b);
   lay_out(Role::d, p.output, p.m, columns, p.d, p.matrix_d().span(), offsets.d);
   if (p.reads_c) lay_out(Role::c, addend, p.m, columns, p.c, p.matrix_c().span(), offsets.c);
@@ -80,7 +81,7 @@ Fixture::Fixture(Device& device, const Workload& workload, int sets)
     lay_out_further(tensor_role(i), p.tensors[i].dtype, p.matrix_of(p.tensors[i]));
   }
   if (p.grouping != Grouping::none) lay_out_indices(Role::group_sizes, p.batch);
-  if (p.gathered_from > 0) lay_out_indices(Role::a_rows, p.m);
+  if (p.gathered_from > 0) lay_out_indices(Role::a_rows, p.gathered());
   if (p.b_preshuffled) {
     const auto bytes = static_cast<int64_t>(preshuffled_bytes(device.chip(), p));
     lay_out(Role::preshuffled_b, DType::int8, 1, bytes, {bytes, 1}, bytes);

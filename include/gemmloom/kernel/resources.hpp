@@ -51,7 +51,7 @@ constexpr int tile_registers(const Spec& spec, const Needs& needs) {
   // ptxas issues about half of a promoted K tile's multiplies before it adds the first.
   const int in_flight = spec.instruction == Instruction::mma ? greater(k_layers(spec) / 2, 1) : 1;
   const int parts = spec.promotes && !is_amd(spec.target) ? in_flight * spec.sums_per_lane() : 0;
-  const int lookup = lookup_registers(spec, spec.users_a(), vectors_per_lane(spec, spec.users_a()));
+  const int lookup = lookup_registers(spec, spec.users_a());
   return scales + parts + lookup +
          (spec.sums_per_lane() * spec.sum_bytes() + needs.staged_tiles * staged +
           held_layers(spec, needs) * layer) /

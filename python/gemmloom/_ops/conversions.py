@@ -16,6 +16,7 @@ from gemmloom._quantized.coding import (
 )
 
 Rule = Literal["ratio", "round_up", "ocp"]
+FP8_BLOCK = 128  # as the library has it for float weights
 
 
 def quantize(
@@ -129,6 +130,23 @@ QUANTIZE = Op(
 )
 DEQUANTIZE = Op("dequantize", {"a": "factor"}, ("dtype",), lambda call: [call["a"].shape])
 Quantized._decode = _decode
+
+
+def _ways_shapes(call: Call) -> list[Shape]:
+    """Each way has codes, in rows of whole blocks, and their scales transposed."""
+    *batch, rows, columns = call["x"].shape
+    picked = rows if call["picks"] is None else call["picks"].shape[0]
+    shapes: list[Shape] = []
+    for way, lines, length in (("along", rows, columns), ("down", columns, picked)):
+        blocks = (length + FP8_BLOCK - 1) // FP8_BLOCK
+        if call[way]:
+            shapes += [(*batch, lines, blocks * FP8_BLOCK), (*batch, blocks, lines)]
+    return shapes
+
+
+QUANTIZE_WAYS = Op(
+    "quantize_ways", {"x": "other", "picks": "other"}, ("format", "along", "down"), _ways_shapes
+)
 
 
 def preshuffle(

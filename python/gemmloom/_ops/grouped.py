@@ -5,7 +5,7 @@ from typing import Any
 
 from gemmloom._arrays import check_dtype, kind_of
 from gemmloom._epilogue import Epilogue
-from gemmloom._ops.conversions import quantized_result
+from gemmloom._ops.conversions import FP8_BLOCK, quantized_result
 from gemmloom._ops.op import (
     LIMITS,
     Activation,
@@ -20,7 +20,8 @@ from gemmloom._ops.op import (
     Sums,
     scaled,
 )
-from gemmloom._ops.product import FP8_BLOCK, along_tokens, finished_shapes, weight_gradient
+from gemmloom._ops.product import finished_shapes, weight_gradient
+from gemmloom._ops.training import Ways, both_ways
 from gemmloom._quantized import Quantized
 from gemmloom._quantized.coding import FLOATS
 
@@ -60,8 +61,8 @@ def grouped_linear(
         activation = activation._beside(x)
     offsets, counts = _int32(offsets, "offsets"), _int32(counts, "counts")
     arguments = (
-        x, weights, bias, residual, offsets, counts, None, activation, out, out_dtype, gate,
-        input_format, out_format, precision, config, batch_invariant, max_sms,
+        x, weights, bias, residual, offsets, counts, None, None, activation, out, out_dtype, gate,
+        input_format, out_format, None, precision, config, batch_invariant, max_sms,
     )  # fmt: skip
     results = kind_of(x).run(GROUPED_LINEAR, arguments)
     return results[0] if out_format is None else quantized_result(results, out_format, weights)
@@ -85,8 +86,8 @@ def _rows_in_groups(call: Call, rows: Array) -> Array:
     return kind_of(rows).library(rows).arange(rows.shape[-2], device=rows.device)[:, None] < end
 
 
-def _in_whole_blocks(ends: Array, rows: int) -> tuple[Array, Array, Array]:
-    """Pads each group to whole blocks. Returns their ends, each row's source, and if it has one."""
+def _in_whole_blocks(ends: Array, rows: int) -> tuple[Array, Array]:
+    """Pads each group to whole blocks. Returns their ends, and each row's source or -1."""
     library = kind_of(ends).library(ends)
     ends = ends.clamp(0, rows).cummax(0).values
     sizes = ends.diff(prepend=ends.new_zeros(1))
@@ -95,31 +96,42 @@ def _in_whole_blocks(ends: Array, rows: int) -> tuple[Array, Array, Array]:
     places = library.arange((rows // FP8_BLOCK + ends.shape[0]) * FP8_BLOCK, device=ends.device)
     group = library.searchsorted(new_ends, places, right=True).clamp(max=ends.shape[0] - 1)
     sources = places + (ends - sizes - new_ends + padded)[group]
-    return new_ends.int(), sources.clamp(max=rows - 1), (sources < ends[group])[:, None]
+    return new_ends.int(), sources.where(sources < ends[group], -1).int()
 
 
-def grouped_weight_gradient(
-    sums: Products, ends: Array, *factors: tuple[Array, Array | None]
-) -> Array:
-    """Each of the gradient and the input comes with the rows to pick from it, or None for all."""
-    dtype, (first, picks) = factors[1][0].dtype, factors[0]
-    rows = (first if picks is None else picks).shape[0]
-    if sums.call["input_format"] is None or rows == 0 or ends.shape[0] == 0:
-        dy, x = [whole if picks is None else whole[picks] for whole, picks in factors]
-    else:  # so that no scale is shared by two experts
-        ends, sources, inside = _in_whole_blocks(ends, rows)
-        dy, x = [
-            along_tokens(sums, whole[sources if picks is None else picks[sources]].where(inside, 0))
-            for whole, picks in factors
-        ]
-    return sums.run(GROUPED_WEIGHT_GRAD, dy=dy, x=x, offsets=ends, out_dtype=dtype)
+class GroupSums:
+    """Sums each group's rows, for the gradients of its weights."""
+
+    def __init__(self, products: Products, ends: Array, rows: int) -> None:
+        self.products, self.ends, self.sources = products, ends, None
+        if products.call["input_format"] is not None and ends.shape[0] > 0:
+            self.ends, self.sources = _in_whole_blocks(ends, rows)  # no two share a scale
+
+    def ways(self, x: Array, along: bool = False, down: bool = True) -> Ways:
+        return both_ways(self.products, x, along, down, self.sources if down else None)
+
+    def gradient(self, dtype: Any, dy: Array, x: Array, **rows: Array) -> Array:
+        """Each factor is one of `ways`, or else floats that `dy_rows` or `x_rows` picks from."""
+        factors = {"dy": dy, "x": x}
+        if self.sources is not None and rows:
+            ((name, table),) = rows.items()
+            picks = kind_of(table).library(table).cat([table, table.new_full((1,), -1)])
+            name, rows = name.removesuffix("_rows"), {}
+            factors[name] = both_ways(
+                self.products, factors[name], along=False, picks=picks[self.sources]
+            ).down
+        return self.products.run(
+            GROUPED_WEIGHT_GRAD, **factors, **rows, offsets=self.ends, out_dtype=dtype
+        )
 
 
 def _of_weights(sums: Sums, grad: Array, x: Array) -> Array:
     if sums.call["counts"] is None:
-        return grouped_weight_gradient(sums, sums.call["offsets"], (grad, None), (x, None))
+        groups = GroupSums(sums, sums.call["offsets"], x.shape[0])
+        return groups.gradient(x.dtype, groups.ways(grad).down, groups.ways(x).down)
     inside = _rows_in_groups(sums.call, x)
-    return weight_gradient(sums, grad.where(inside, 0), x.where(inside, 0))
+    dy, rows = (both_ways(sums, each.where(inside, 0), along=False).down for each in (grad, x))
+    return weight_gradient(sums, dy, rows, x.dtype)
 
 
 def _add_bias(sums: Sums, result: Array, bias: Array) -> Array:
@@ -142,20 +154,20 @@ def _of_x(sums: Sums, grad: Array, weights: Array) -> Array:
 
 
 def _grouped_shapes(call: Call) -> list[Shape]:
-    weights, rows = call["weights"], call["rows"]
-    down = call["x"].shape[:-1] if rows is None else rows.shape
+    weights, rows = call["weights"], call["places"] if call["rows"] is None else call["rows"]
+    down = call["x"].shape[:-1] if rows is None else rows.shape[:1]
     return finished_shapes(call, [*down, weights.shape[1]], weights)
 
 
-# With `rows`, which only moe's gradient gives, those of x are picked.
+# Only moe's gradient gives `rows`, which picks those of x, and `places`: see add_combined_matmul.
 GROUPED_LINEAR = Op(
     "grouped_linear",
     {
         "x": "factor", "weights": "factor", "bias": "addend", "residual": "addend",
-        "offsets": "other", "counts": "other", "rows": "other", "activation": "other",
-        "out": "other",
+        "offsets": "other", "counts": "other", "rows": "other", "places": "other",
+        "activation": "other", "out": "other",
     },
-    ("out_dtype", "gate", "input_format", "out_format", *LIMITS),
+    ("out_dtype", "gate", "input_format", "out_format", "outputs", *LIMITS),
     _grouped_shapes,
     Rules((_of_x, _of_weights), _add_bias, _rows_in_groups),
 )  # fmt: skip
@@ -184,7 +196,21 @@ def grouped_weight_grad(
         offsets: As for `grouped_linear`.
     """
     dy, x, offsets = _values(dy, x), _values(x, dy), _int32(offsets, "offsets")
-    arguments = dy, x, offsets, c, out, out_dtype, alpha, beta, precision, config, max_sms
+    arguments = (
+        dy,
+        x,
+        offsets,
+        c,
+        None,
+        None,
+        out,
+        out_dtype,
+        alpha,
+        beta,
+        precision,
+        config,
+        max_sms,
+    )
     return kind_of(dy).run(GROUPED_WEIGHT_GRAD, arguments)[0]
 
 
@@ -200,7 +226,10 @@ def _values(factor: Any, other: Any) -> Any:
 
 GROUPED_WEIGHT_GRAD = Op(
     "grouped_weight_grad",
-    {"dy": "factor", "x": "factor", "offsets": "other", "c": "addend", "out": "other"},
+    {
+        "dy": "factor", "x": "factor", "offsets": "other", "c": "addend", "dy_rows": "other",
+        "x_rows": "other", "out": "other",
+    },
     ("out_dtype", "alpha", "beta", "precision", "config", "max_sms"),
     lambda call: [(call["offsets"].shape[0], call["dy"].shape[1], call["x"].shape[1])],
     Rules(
@@ -209,7 +238,7 @@ GROUPED_WEIGHT_GRAD = Op(
             lambda sums, grad, dy: _through_groups(sums, dy, grad.mT),
         )
     ),
-)
+)  # fmt: skip
 
 
 def matmul_list(

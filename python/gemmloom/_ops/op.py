@@ -34,6 +34,9 @@ class Products(Protocol):
     def run(self, op: "Op", **arguments: Any) -> Array:
         """It takes the call's other options, where it has them too."""
 
+    def run_all(self, op: "Op", **arguments: Any) -> list[Array]:
+        """The same, for every result."""
+
 
 class Sums(Products, Protocol):
     """A call's bare sums, as the gradient rules see them."""
@@ -53,6 +56,8 @@ class Rules(NamedTuple):
     add_bias: Callable[[Sums, Array, Array], Array] = lambda _, sums, bias: sums + bias
     # Where the result is computed, if not everywhere.
     mask: Callable[[Call, Array], Array] | None = None
+    # With an input format, both gradients from both factors. Each is None if its other factor is.
+    quantized: Callable[[Sums, Array, Array, Array], tuple[Array, Array]] | None = None
 
 
 class Op:

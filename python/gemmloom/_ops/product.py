@@ -4,7 +4,7 @@ from typing import Any
 
 from gemmloom._arrays import kind_of
 from gemmloom._epilogue import Epilogue
-from gemmloom._ops.conversions import coded_shapes, quantize, quantized_result, result_block
+from gemmloom._ops.conversions import coded_shapes, quantized_result, result_block
 from gemmloom._ops.op import (
     LIMITS,
     Activation,
@@ -18,9 +18,8 @@ from gemmloom._ops.op import (
     Shape,
     Sums,
 )
+from gemmloom._ops.training import as_weight, both_ways
 from gemmloom._quantized import Quantized
-
-FP8_BLOCK = 128  # as the library has it for float weights
 
 
 def matmul(
@@ -69,7 +68,7 @@ def matmul(
         activation = activation._beside(a)
     arguments = (
         a, b, c, bias, residual, activation, out, out_dtype, alpha, beta, False, None, None, None,
-        precision, config, batch_invariant, max_sms,
+        None, precision, config, batch_invariant, max_sms,
     )  # fmt: skip
     return kind_of(a).run(PRODUCT, arguments)[0]
 
@@ -108,7 +107,7 @@ def linear(
         activation = activation._beside(x)
     arguments = (
         x, weight, None, bias, residual, activation, out, out_dtype, 1.0, None, True, gate,
-        input_format, out_format, precision, config, batch_invariant, max_sms,
+        input_format, out_format, None, precision, config, batch_invariant, max_sms,
     )  # fmt: skip
     results = kind_of(x).run(PRODUCT, arguments)
     return results[0] if out_format is None else quantized_result(results, out_format, weight)
@@ -117,7 +116,8 @@ def linear(
 def finished_shapes(call: Call, sums: Shape, weight: Array) -> list[Shape]:
     shape = sums if call["gate"] is None else [*sums[:-1], sums[-1] // 2]
     if call["out_format"] is None:
-        return [shape]
+        outputs = (call["outputs"] or "").split()
+        return [shape, *[[*shape[:-1], shape[-1] * len(each.split("|"))] for each in outputs]]
     return coded_shapes(shape, call["out_format"], result_block(call["out_format"], weight))
 
 
@@ -139,20 +139,29 @@ def _as_matrix(sums: Sums, grad: Array) -> Array:
 
 def _of_a(sums: Sums, grad: Array, b: Array) -> Array:
     transposed = b if sums.call["linear"] else b.unsqueeze(0) if b.ndim == 1 else b.mT
-    grad, format = _as_matrix(sums, grad), sums.call["input_format"]
-    return sums.run(PRODUCT, a=grad, b=transposed, input_format=format).sum_to_size(sums.shapes[0])
+    return sums.run(PRODUCT, a=_as_matrix(sums, grad), b=transposed).sum_to_size(sums.shapes[0])
 
 
-def along_tokens(sums: Products, rows: Array) -> Array:
-    """A factor of a weight's gradient. With an input format, its blocks run down the rows."""
-    if sums.call["input_format"] is None:
-        return rows
-    return quantize(rows, sums.call["input_format"], block=(1, FP8_BLOCK), transpose=True).mT
+def through_weight(products: Products, rows: Array, weight: Array, **options: Any) -> list[Array]:
+    """`linear`, for one of `both_ways` and a weight of floats."""
+    factors = {"a": rows, "b": as_weight(products, weight)}
+    return products.run_all(PRODUCT, **factors, linear=True, out_dtype=weight.dtype, **options)
 
 
-def weight_gradient(sums: Sums, grad: Array, x: Array) -> Array:
-    a, b = along_tokens(sums, grad).mT, along_tokens(sums, x)
-    return sums.run(PRODUCT, a=a, b=b, out_dtype=None if b is x else x.dtype)
+def weight_gradient(products: Products, grad: Array, x: Array, dtype: Any) -> Array:
+    return products.run(PRODUCT, a=grad.mT, b=x, out_dtype=dtype)
+
+
+def _quantized_gradients(sums: Sums, grad: Array, x: Array, weight: Array) -> tuple[Array, Array]:
+    grad = _as_matrix(sums, grad).flatten(0, -2)
+    rows, of_x, of_weight = both_ways(sums, grad, weight is not None, x is not None), None, None
+    if weight is not None:
+        transposed = weight[:, None] if weight.ndim == 1 else weight.mT
+        of_x = through_weight(sums, rows.along, transposed.to(grad.dtype))[0].view(sums.shapes[0])
+    if x is not None:
+        tokens = both_ways(sums, x.reshape(grad.shape[0], x.shape[-1]), along=False).down
+        of_weight = weight_gradient(sums, rows.down, tokens, x.dtype).view(sums.shapes[1])
+    return of_x, of_weight
 
 
 def _of_b(sums: Sums, grad: Array, a: Array) -> Array:
@@ -160,21 +169,22 @@ def _of_b(sums: Sums, grad: Array, a: Array) -> Array:
     if len(shape) <= 2:  # one product over all rows, with no sum to round twice
         a, grad = a.flatten(0, -2), grad.flatten(0, -2)
     if sums.call["linear"] or len(shape) == 1:
-        transposed = weight_gradient(sums, grad, a)
+        transposed = weight_gradient(sums, grad, a, None)
         return transposed if sums.call["linear"] else transposed.squeeze(0)
     if sums.by_columns:  # in b's own layout, or autograd would copy it
         return sums.run(PRODUCT, a=grad.mT, b=a).mT.sum_to_size(shape)
     return sums.run(PRODUCT, a=a.mT, b=grad).sum_to_size(shape)
 
 
-# With `linear`, b is a weight of N x K.
+# With `linear`, b is a weight of N x K. `outputs` lists an Epilogue's: see Call::epilogue_outputs.
 PRODUCT = Op(
     "product",
     {
         "a": "factor", "b": "factor", "c": "addend", "bias": "addend", "residual": "addend",
         "activation": "other", "out": "other",
     },
-    ("out_dtype", "alpha", "beta", "linear", "gate", "input_format", "out_format", *LIMITS),
+    ("out_dtype", "alpha", "beta", "linear", "gate", "input_format", "out_format", "outputs",
+     *LIMITS),
     _shapes,
-    Rules((_of_a, _of_b)),
+    Rules((_of_a, _of_b), quantized=_quantized_gradients),
 )  # fmt: skip

@@ -1,7 +1,7 @@
-"""Derivatives. A call is a product, linear in both its factors, that PyTorch's operations finish.
+"""Derivatives. A call is a product, linear in both its factors, and then what finishes it.
 
 The factors' gradients are such products too, so derivatives nest. A backward pass needs the sums
-from before the activation, so they are stored in any case.
+from before the activation: a layer's kernel stores them too, and other calls run in steps.
 """
 
 from collections.abc import Callable
@@ -15,19 +15,22 @@ from gemmloom._ops.grouped import MOE
 from gemmloom._ops.op import Call, Op, Rules, Shape, arrays_in, mapped, scaled
 from gemmloom._quantized import Quantized
 from gemmloom.torch import _compat
-from gemmloom.torch._finish import finished
+from gemmloom.torch._finish import Finished, finished, keeping_sums
 from gemmloom.torch._moe_gradient import moe_in_steps
-from gemmloom.torch._operators import operator_for
-
-_FINISHING = ("bias", "gate", "activation", "residual")
-# A gradient has the factors' type. `config` suits the forward product alone.
-_FORWARD_ONLY = (*_FINISHING, "c", "beta", "out_dtype", "config", "linear")
+from gemmloom.torch._operators import FINISHING, Products, operator_for
 
 
 def is_differentiated(tensor: Any) -> bool:
     if not isinstance(tensor, Tensor):
         return False
     return (tensor.requires_grad and torch.is_grad_enabled()) or _compat.has_tangent(tensor)
+
+
+def is_transformed(*tensors: Tensor | None) -> bool:
+    """Whether torch.func or forward mode is at work."""
+    return _compat.transforms_are_active() or any(
+        x is not None and _compat.has_tangent(x) for x in tensors
+    )
 
 
 def _refuse(what: str) -> NoReturn:
@@ -48,7 +51,7 @@ def _check(op: Op, call: Call) -> None:
         _refuse("a Quantized")
     if type(call.get("activation")) is Epilogue and "stride" in call:
         _refuse("a convolution's Epilogue")
-    for name in ("out_format", "rows"):
+    for name in ("out_format", "outputs", "rows", "places", "dy_rows", "x_rows"):
         if call.get(name) is not None:
             _refuse(name)
     format = call.get("input_format")
@@ -72,15 +75,48 @@ def differentiate(op: Op, call: Call, below: Callable[[], Tensor]) -> Tensor:
     """`below` runs the call with no autograd."""
     if op is MOE:
         _check(op, call)
-        if _compat.transforms_are_active() or any(
-            _compat.has_tangent(x) for _, x in op.inputs(call)
-        ):
+        if is_transformed(*[x for _, x in op.inputs(call)]):
             _refuse("under torch.func, or in forward mode, moe")
         options = {name: call[name] for name in op.names if name not in op.arrays}
-        return moe_in_steps(call, _Products(options))
+        return moe_in_steps(call, Products(options))
     rules = _rules_for(op, call)
-    if any(call.get(name) is not None and name != _summand(call) for name in _FINISHING):
-        return in_steps(op, call)
+    if any(call.get(name) is not None and name != _summand(call) for name in FINISHING):
+        fused = _fused(op, call, rules, below)
+        return in_steps(op, call) if fused is None else fused
+    return _bilinear(op, call, rules, below)
+
+
+def _fused(op: Op, call: Call, rules: Rules, below: Callable[[], Tensor]) -> Tensor | None:
+    """A layer, in one kernel. None if it must run in steps."""
+    if not call.get("linear") or call["c"] is not None or len(call["b"].shape) != 2:
+        return None
+    if is_transformed(*[x for _, x in op.inputs(call)]):
+        return None
+    gate, activation = call["gate"], call["activation"]
+    if gate is None and activation is None:
+        with torch.no_grad():
+            y = below()
+        sums = y.new_empty(()).expand_as(y)  # their values are not needed
+    else:
+        keeping = keeping_sums(gate, activation)
+        # A configuration may leave no registers for the outputs.
+        if keeping is None or call["config"] is not None or _is_double(call["a"]):
+            return None
+        with torch.no_grad():
+            y, sums = operator_for(op, call)(call | keeping)
+    sums = _bilinear(op, call, rules, lambda: sums)
+    how = gate, mapped(activation, lambda _: True), (len(call["a"].shape) > 1, True)
+    result: Tensor = Finished.apply(  # type: ignore[no-untyped-call]
+        lambda: y, how, call["residual"], sums, *arrays_in(activation, True)
+    )
+    return result
+
+
+def _is_double(factor: Any) -> bool:
+    return isinstance(factor, Tensor) and factor.dtype == torch.float64
+
+
+def _bilinear(op: Op, call: Call, rules: Rules, below: Callable[[], Tensor]) -> Tensor:
     a, b = (call[name] for name in op.factors)
     arguments = _Sums(op, call), rules, a, b, call.get(_summand(call))
     result: Tensor = _compat.record(_Bilinear, below, *arguments)
@@ -90,7 +126,7 @@ def differentiate(op: Op, call: Call, below: Callable[[], Tensor]) -> Tensor:
 def in_steps(op: Op, call: Call) -> Tensor:
     """Steps that autograd, torch.func and DTensor each know."""
     rules = _rules_for(op, call)
-    bare = op.call_from(call | {name: None for name in _FINISHING if name != _summand(call)})
+    bare = op.call_from(call | {name: None for name in FINISHING if name != _summand(call)})
     result: Tensor = operator_for(op, bare)(bare)[0]
     if call.get("bias") is not None and _summand(call) != "bias":
         result = rules.add_bias(_Sums(op, call), result, call["bias"]).to(result.dtype)
@@ -101,23 +137,13 @@ def in_steps(op: Op, call: Call) -> Tensor:
     return result if rules.mask is None else result.where(rules.mask(call, result), 0)
 
 
-class _Products:
-    def __init__(self, call: Call) -> None:
-        self.call = call
-
-    def run(self, op: Op, **arguments: Any) -> Any:
-        kept = {name: value for name, value in self.call.items() if name not in _FORWARD_ONLY}
-        call = op.call_from(kept | {"input_format": None} | arguments)
-        return operator_for(op, call)(call)[0]
-
-
-class _Sums(_Products):
+class _Sums(Products):
     """It keeps no factor: autograd does, and only those that it needs."""
 
     def __init__(self, op: Op, call: Call) -> None:
         a, b = (call[name] for name in op.factors)
         self.op = op
-        dropped = *op.factors, *_FINISHING, "c"
+        dropped = *op.factors, *FINISHING, "c"
         super().__init__({name: value for name, value in call.items() if name not in dropped})
         self.shapes: list[Shape] = [a.shape, b.shape]
         self.by_columns = (
@@ -157,11 +183,17 @@ class _Bilinear(_compat.Derivative):  # type: ignore[misc]
     def backward(ctx: Any, grad: Tensor | None) -> tuple[Tensor | None, ...]:
         grads: list[Tensor | None] = [None] * 6
         a, b = _Bilinear._factors(ctx)
-        for place, rule, other in zip((3, 4), ctx.rules.factors, (b, a), strict=True):
-            if grad is not None and ctx.needs_input_grad[place]:
-                values = other.dequantize(ctx.dtype) if type(other) is Quantized else other
-                grads[place] = rule(ctx.sums, grad.to(ctx.dtype), values)
-        if grad is not None and ctx.needs_input_grad[5]:
+        if grad is None:
+            return tuple(grads)
+        a, b = a if ctx.needs_input_grad[4] else None, b if ctx.needs_input_grad[3] else None
+        if ctx.rules.quantized and ctx.sums.call["input_format"]:
+            grads[3:5] = ctx.rules.quantized(ctx.sums, grad.to(ctx.dtype), a, b)
+        else:
+            for place, rule, other in zip((3, 4), ctx.rules.factors, (b, a), strict=True):
+                if other is not None:
+                    values = other.dequantize(ctx.dtype) if type(other) is Quantized else other
+                    grads[place] = rule(ctx.sums, grad.to(ctx.dtype), values)
+        if ctx.needs_input_grad[5]:
             grads[5] = scaled(grad.sum_to_size(ctx.c_shape), ctx.beta)
         return tuple(grads)
 

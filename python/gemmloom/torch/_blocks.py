@@ -1,7 +1,6 @@
 """Modules whose layers share an input: gated MLPs, and attention.
 
-Wherever the layers cannot be joined, as with a gradient, a hook or an adapter, the module's own
-forward runs.
+Wherever the layers cannot be joined, as with a hook or an adapter, the module's own forward runs.
 """
 
 import inspect
@@ -16,6 +15,7 @@ from torch import Tensor, fx, nn
 from gemmloom.torch import _compat, _joined
 from gemmloom.torch._activations import activation_of
 from gemmloom.torch._layers import Layer, plus
+from gemmloom.torch._mlp_gradient import trained_mlp
 from gemmloom.torch._policy import is_trained
 from gemmloom.torch._swapped import Rehearsal, Swapped
 
@@ -73,10 +73,18 @@ class GatedMlp(Block):
     )  # the activation's name and class, if a module
 
     def forward(self, *arguments: Any, **named: Any) -> Any:
-        hidden = self._hidden(arguments[0]) if len(arguments) == 1 and not named else None
-        if hidden is None:
-            return super().forward(*arguments, **named)
-        return getattr(self, self._gemmloom_last)(hidden)
+        if len(arguments) == 1 and not named:
+            if (hidden := self._hidden(arguments[0])) is not None:
+                return getattr(self, self._gemmloom_last)(hidden)
+            if (trained := self._trained(arguments[0])) is not None:
+                return trained
+        return super().forward(*arguments, **named)
+
+    def _trained(self, x: Any) -> Tensor | None:
+        if not torch.is_grad_enabled() or not self._has_its_activation(_compat.has_any_hooks):
+            return None
+        layers = [*self._layers(), getattr(self, self._gemmloom_last)]
+        return trained_mlp(x, layers, self._gemmloom_activation)
 
     def _plus(self, residual: Tensor, x: Tensor) -> Any:
         hidden = self._hidden(x)
@@ -87,11 +95,11 @@ class GatedMlp(Block):
     def _hidden(self, x: Any) -> Tensor | None:
         return None if is_trained(x) or not self._has_its_activation() else self._multiply(x)
 
-    def _has_its_activation(self) -> bool:
+    def _has_its_activation(self, has_hooks: Any = _compat.has_hooks) -> bool:
         if self._gemmloom_function is None:
             return True
         function = getattr(self, self._gemmloom_function[0])
-        return type(function) is self._gemmloom_function[1] and not _compat.has_hooks(function)
+        return type(function) is self._gemmloom_function[1] and not has_hooks(function)
 
 
 class _WithResults:

@@ -156,6 +156,16 @@ def has_hooks(module: nn.Module) -> bool:
     )
 
 
+def has_any_hooks(module: nn.Module) -> bool:
+    """The same, where one is."""
+    return has_hooks(module) or bool(
+        module._backward_hooks
+        or module._backward_pre_hooks
+        or _modules._global_backward_hooks
+        or _modules._global_backward_pre_hooks
+    )
+
+
 def buffers_of(module: nn.Module) -> dict[str, Any]:
     """As attributes, each takes a microsecond to find."""
     return module._buffers

@@ -6,9 +6,10 @@ import torch
 from torch import Tensor, nn
 
 from gemmloom._ops.grouped import moe
+from gemmloom.torch._autograd import is_transformed
 from gemmloom.torch._coded import Coded, decoded
 from gemmloom.torch._dispatch import PLAIN_TYPES
-from gemmloom.torch._policy import is_tuned, needs_gradient, takes
+from gemmloom.torch._policy import is_tuned, needs_gradient, takes, trains_faster
 from gemmloom.torch._swapped import Rehearsal, Swapped
 
 WEIGHTS = ("gate_up_proj", "down_proj")
@@ -28,7 +29,9 @@ class Experts(Swapped):
             return super().forward(*arguments, **named)
         x, ids, shares = arguments
         others = weights[1], shares, *self._biases()
-        if x.dim() != 2 or not takes(self._gemmloom_options, x, weights[0], *others):
+        tensors = x, weights[0], *others
+        trains = trains_faster(*tensors) and not is_transformed(*tensors)
+        if x.dim() != 2 or not (trains or takes(self._gemmloom_options, *tensors)):
             return super().forward(*arguments)
         if self._gemmloom_transposed:
             weights = [weight.mT for weight in weights]

@@ -1,4 +1,4 @@
-"""A gate, an activation or an expression, as PyTorch's operations, for autograd to follow."""
+"""A gate, an activation or an expression, where a gradient is needed."""
 
 import operator
 from collections.abc import Callable
@@ -10,13 +10,24 @@ from torch import Tensor
 from torch.nn import functional
 
 from gemmloom import _native
-from gemmloom._epilogue import Epilogue
+from gemmloom._epilogue import MAX_TENSORS, Epilogue
+from gemmloom._ops.op import Call, mapped
 
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "relu": functional.relu,
     "gelu": functional.gelu,
     "gelu_tanh": partial(functional.gelu, approximate="tanh"),
     "silu": functional.silu,
+}
+_TANH_SIGMOID = "sigmoid(1.59576912 * g * (1 + 0.044715 * g * g))"
+# Their derivatives at g, for an Epilogue.
+SLOPES: dict[str | None, str] = {
+    None: "1",
+    "relu": "(g <= 0 ? 0 : 1)",
+    "gelu": "(0.5 + 0.5 * erf(0.707106781 * g) + 0.39894228 * g * exp(-0.5 * g * g))",
+    "gelu_tanh": f"({_TANH_SIGMOID} * (1 + (1 - {_TANH_SIGMOID}) * g "
+    "* (1.59576912 + 0.214064449 * g * g)))",
+    "silu": "(sigmoid(g) * (1 + g * (1 - sigmoid(g))))",
 }
 # Every other function has its name in torch.
 _OPERATIONS: dict[str, Callable[..., Any]] = ACTIVATIONS | {
@@ -29,6 +40,60 @@ _OPERATIONS: dict[str, Callable[..., Any]] = ACTIVATIONS | {
     "?": lambda condition, then, otherwise: then.where(condition != 0, otherwise),
     "min": torch.minimum, "max": torch.maximum,
 }  # fmt: skip
+
+
+def activated(activation: str | None, value: str) -> str:
+    return f"{activation or ''}({value})"
+
+
+def keeping_sums(gate: str | None, activation: Any, **factors: Tensor) -> Call | None:
+    """The arguments with which a product also returns its sums, and multiplies by `factors`.
+
+    None if that would pass an expression's limits.
+    """
+    if type(activation) is Epilogue:
+        text, names, tensors = activation._parts
+    else:
+        text, names, tensors = activated(activation, "gate" if gate else "acc"), (), ()
+        text += " * up" if gate else ""
+    outputs = {f"kept_{sums}": sums for sums in (("gate", "up") if gate else ("acc",))}
+    text = "".join(f"{name} = {sums}; " for name, sums in outputs.items()) + text
+    text += "".join(f" * {name}" for name in factors)
+    inputs = dict(zip(names, tensors, strict=True)) | factors
+    if len(inputs | outputs) > MAX_TENSORS or inputs.keys() & outputs.keys():
+        return None
+    if len(text) > _native.max_expression_length:
+        return None
+    return {"gate": gate, "activation": Epilogue(text, **inputs), "outputs": "|".join(outputs)}
+
+
+class Finished(torch.autograd.Function):
+    """The gradient of `finished` and a residual, whose result a kernel has given."""
+
+    @staticmethod
+    def forward(ctx: Any, result: Any, how: Any, residual: Any, *inputs: Tensor) -> Any:
+        ctx.how, ctx.residual_shape = how, None if residual is None else residual.shape
+        ctx.save_for_backward(*inputs)
+        return result()
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        (gate, outline, sides), needs = ctx.how, ctx.needs_input_grad[3:]
+        found: Any = [grad]
+        if any(needs) and (gate is not None or outline is not None):
+            nests = torch.is_grad_enabled()
+            with torch.enable_grad():
+                inputs = [x.view_as(x) for x in ctx.saved_tensors]  # their gradients stop here
+                sums, *tensors = inputs
+                y = finished(sums, gate, mapped(outline, lambda _: tensors.pop(0)), sides)
+            wanted = [x for x, need in zip(inputs, needs, strict=True) if need]
+            found = [None] * len(wanted)
+            if y.requires_grad:
+                found = list(
+                    torch.autograd.grad(y, wanted, grad, create_graph=nests, allow_unused=True)
+                )
+        of_residual = grad.sum_to_size(ctx.residual_shape) if ctx.needs_input_grad[2] else None
+        return None, None, of_residual, *[found.pop(0) if need else None for need in needs]
 
 
 def finished(

@@ -18,6 +18,9 @@ from gemmloom._quantized.coding import ARRAYS
 
 LIBRARY: Any = torch.library.Library("gemmloom", "DEF")  # type: ignore[no-untyped-call]
 _PARTS = ("scale", "zero_point", "group_index", "outer_scale", "format")
+FINISHING = ("bias", "gate", "activation", "residual")
+# A gradient has the factors' type. `config` suits the forward product alone.
+_FORWARD_ONLY = (*FINISHING, "c", "beta", "out_dtype", "config", "linear", "input_format")
 
 
 class Operator:
@@ -143,21 +146,23 @@ OPERATORS = {
             "fused(Tensor a, Tensor b, Tensor? c, Tensor? bias, Tensor? residual, "
             f"Tensor[] tensors, {', '.join(map(_coding, 'abd'))}, {_outer('a', 'b')}, *, "
             f"str? out_dtype, float alpha, float beta, bool linear, {_LIMITS}, str? activation, "
-            "str? gate, str? expression, str[] names, str rule, str? input_format=None"
-            ") -> Tensor[]",
+            "str? gate, str? expression, str[] names, str rule, str? input_format=None, "
+            "str? outputs=None) -> Tensor[]",
             {"d_format": "out_format"},
         ),
         Operator(
             grouped.GROUPED_LINEAR,
             f"grouped_linear(Tensor x, {_coding('x')}, Tensor weights, {_coding('weights')}, "
             "Tensor? bias, Tensor? residual, Tensor? offsets, Tensor? counts, Tensor[] tensors, "
-            f"{_coding('out')}, {_outer('x', 'weights')}, Tensor? rows=None, *, {_ACTIVATION}, "
-            f"str? gate, str rule, str? out_dtype, {_LIMITS}, str? input_format=None) -> Tensor[]",
+            f"{_coding('out')}, {_outer('x', 'weights')}, Tensor? rows=None, Tensor? places=None, "
+            f"*, {_ACTIVATION}, str? gate, str rule, str? out_dtype, {_LIMITS}, "
+            "str? input_format=None, str? outputs=None) -> Tensor[]",
         ),
         Operator(
             grouped.GROUPED_WEIGHT_GRAD,
             "grouped_weight_grad(Tensor dy, Tensor x, Tensor? offsets, Tensor? c, "
-            f"{_later_scales('dy')}, {_later_scales('x')}, *, float alpha, float beta, "
+            f"{_later_scales('dy')}, {_later_scales('x')}, Tensor? dy_rows=None, "
+            "Tensor? x_rows=None, *, float alpha, float beta, "
             f"str? out_dtype, {_LIMITS}, {_later_format('dy')}, {_later_format('x')}) -> Tensor[]",
         ),
         Operator(grouped.MATMUL_LIST, f"matmul_list(Tensor[] a, Tensor[] b, *, {_SHARED}"),
@@ -193,6 +198,11 @@ OPERATORS = {
             {"d_scale": "scale", "d_format": "format", "d_layout": "block"},
         ),
         Operator(
+            conversions.QUANTIZE_WAYS,
+            "quantize_ways(Tensor x, Tensor? picks, *, str format, bool along, bool down) "
+            "-> Tensor[]",
+        ),
+        Operator(
             conversions.DEQUANTIZE,
             f"dequantize(Tensor data, {_coding('a')}, {_outer('a')}, *, str dtype) -> Tensor",
             {"data": "a"},
@@ -220,3 +230,18 @@ def is_dense(call: Call) -> bool:
         and call["input_format"] is None
         and call["out_format"] is None
     )
+
+
+class Products:
+    """Runs operations with a call's options."""
+
+    def __init__(self, call: Call) -> None:
+        self.call = call
+
+    def run(self, op: Op, **arguments: Any) -> Any:
+        return self.run_all(op, **arguments)[0]
+
+    def run_all(self, op: Op, **arguments: Any) -> list[Any]:
+        kept = {name: value for name, value in self.call.items() if name not in _FORWARD_ONLY}
+        call = op.call_from(kept | arguments)
+        return operator_for(op, call)(call)

@@ -67,10 +67,29 @@ def is_inference(x: Tensor, *others: Tensor | None) -> bool:
     return not (_compat.any_autocast() and torch.is_autocast_enabled(x.device.type))
 
 
+def product_type(x: Tensor) -> torch.dtype:
+    """The type in which it is multiplied, under any autocast."""
+    is_cast = x.dtype in FLOATS[:3] and x.device.type in ("cpu", "cuda")
+    if is_cast and torch.is_autocast_enabled(x.device.type):
+        return torch.get_autocast_dtype(x.device.type)
+    return x.dtype
+
+
 def takes(options: dict[str, Any], x: Any, weight: Any, *others: Tensor | None) -> bool:
     """Whether a swapped module calls gemmloom. It must, to honour any options."""
     if not isinstance(x, Tensor) or x.is_nested or not is_dense(x) or not is_dense(weight):
         return False
     return bool(options) or (
         is_faster(x) and x.dtype == weight.dtype and is_inference(x, weight, *others)
+    )
+
+
+def trains_faster(x: Any, weight: Any, *others: Tensor | None) -> bool:
+    """Whether experts that need a gradient gain by `moe`."""
+    return (
+        type(x) is Tensor
+        and not x.is_nested
+        and needs_gradient(x, weight, *others)
+        and product_type(x) == product_type(weight) in FASTER_TYPES
+        and is_tuned(x.device)
     )

@@ -18,7 +18,7 @@ from gemmloom._quantized import Quantized
 from gemmloom._quantized.coding import FORMATS, format_of
 from gemmloom.torch import _compat
 from gemmloom.torch._activations import gate_of
-from gemmloom.torch._blocks import Block, block_for
+from gemmloom.torch._blocks import Block, GatedMlp, block_for
 from gemmloom.torch._coded import Coded, as_buffers
 from gemmloom.torch._decoder import Decoder, decoder_for
 from gemmloom.torch._dispatch import PLAIN_TYPES
@@ -100,11 +100,9 @@ def swap_linears(
     for name, module in reversed(list(model.named_modules())):
         if isinstance(module, (Block, Decoder)) and stock_class(module) is not type(module):
             set_class(module, None)
-        if (
-            fuse
-            and not (options or input_format)
-            and (found := block_for(module) or decoder_for(module))
-        ):
+        found = (block_for(module) or decoder_for(module)) if fuse else None
+        # With options, only training is fused.
+        if found and (found[0] is GatedMlp or not (options or input_format)):
             set_class(module, found[0])
             for attribute, value in found[1].items():
                 setattr(module, f"_gemmloom_{attribute}", value)

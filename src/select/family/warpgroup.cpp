@@ -120,8 +120,9 @@ double feed_clocks(const Spec& spec, const CostConstants& c) {
   for (const Side side : {Side::a, Side::b}) {
     if (spec.by_tma(side)) continue;
     const bool folded = spec.lookup_of(side) == detail::Lookup::folded;
-    const int axes =
-        spec.fold_axes * (spec.major(side) == detail::Major::mn || spec.fold_divides ? 3 : 1);
+    const double axes =
+        spec.fold_axes *
+        (spec.major(side) == detail::Major::mn ? 1 + 2.0 / sweep_of(spec, side).along : 1);
     clocks += vectors_per_lane(spec, side, detail::group_threads) *
               (spec.lookup_of(side) == detail::Lookup::gathered
                    ? c.gather_clocks

@@ -151,6 +151,15 @@ GEMMLOOM_INLINE T load_if(bool wanted, Global from, Site = {}) {
     return bits_as<T>(value);
   }
 }
+/// Predicated too, so that neighbouring stores can share the work of their addresses.
+GEMMLOOM_INLINE void store_if(bool wanted, Global to, const Vector<u32>& words, Site = {}) {
+  asm volatile(
+      "{ .reg .pred p; setp.ne.u32 p, %5, 0; @p st.global.v4.u32 [%4], {%0, %1, %2, %3}; }" ::"r"(
+          words.at[0]),
+      "r"(words.at[1]), "r"(words.at[2]), "r"(words.at[3]), "l"(to.address),
+      "r"(static_cast<u32>(wanted))
+      : "memory");
+}
 GEMMLOOM_INLINE void prefetch_to_l2(Global at) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(at.address));
 }
@@ -195,6 +204,10 @@ GEMMLOOM_INLINE void wait_for_copies(Site = {}) {
 template <class T>
 GEMMLOOM_INLINE T load_if(bool wanted, Global from, Site site = Site::here()) {
   return wanted ? load<T>(from, site) : T{};
+}
+GEMMLOOM_INLINE void store_if(bool wanted, Global to, const Vector<u32>& words,
+                              Site site = Site::here()) {
+  if (wanted) store(to, words, site);
 }
 GEMMLOOM_INLINE void prefetch_to_l2(Global /*at*/) {}
 #endif

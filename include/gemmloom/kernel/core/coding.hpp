@@ -55,6 +55,8 @@ constexpr int max_tensors = 8;
   X(bool, gated, false) \
   /* The kernel's text defines a UserExpression, which takes the activation's place. */ \
   X(bool, expression, false) \
+  /* How many outputs that has besides D and, if any, how many inputs that are as large. */ \
+  X(u8, outputs, 0) X(u8, whole_inputs, 0) \
   /* The output is f32, in the workspace, and another kernel makes D's codes from it. */ \
   X(bool, quantized_later, false) \
   /* The scales of an output of codes. Rows and columns are the kernel's. */ \

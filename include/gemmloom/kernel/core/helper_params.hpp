@@ -47,6 +47,7 @@ struct RouteParams {
 struct CombineParams {
   Global rows;  // of whole, aligned vectors
   i64 pitch;
+  u32 count;  // of those
   Global places;
   Picks picks;  // if the rows lie in the order of the choices
   MatrixView weights, y;

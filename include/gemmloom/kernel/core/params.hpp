@@ -138,19 +138,36 @@ struct GroupParams {
 
 struct GatherParams {
   Global rows;
-  int count;
+  int count;  // of those
+  int lines;  // that they pick from
 };
 
 /// See gemmloom::Fold. Strides count vectors.
 struct FoldParams {
   struct Axis {
-    FastDivisor outputs, taps, divisor;
+    FastDivisor outputs, taps;
     int start, step, dilation;
     u32 extent, stride;
   };
   Axis axes[3];
   FastDivisor channels;
   u32 image_stride;
+};
+
+/// Each digit of a row of the user's D has a step of its own, in rows. The fastest is first.
+struct ScatterParams {
+  FastDivisor counts[3];  // the last digit has no limit
+  u32 steps[4];
+
+  template <int Axes>
+  constexpr u32 row_of(u32 row) const {
+    u32 placed = 0;
+    for (int i = 0; i < Axes - 1; ++i) {
+      placed += counts[i].remainder(row) * steps[i];
+      row = counts[i].quotient(row);
+    }
+    return placed + row * steps[Axes - 1];
+  }
 };
 
 struct GemmParams {
@@ -168,6 +185,7 @@ struct ExtendedParams : GemmParams {
   GroupParams groups;
   GatherParams gather;
   FoldParams fold;
+  ScatterParams scatter;
   MatrixView outer_scales[2];  // of each side's nested coding
 };
 template <Spec S>

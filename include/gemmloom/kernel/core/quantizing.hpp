@@ -50,6 +50,38 @@ struct QuantizeParams {
   MatrixView outer;
 };
 
+/// The side of the squares that quantize_squares.hpp takes.
+constexpr int square_side = 128;
+
+// clang-format off
+#define GEMMLOOM_SQUARES_SPEC(X) \
+  X(Type, input, Type::bf16) \
+  X(Type, code, Type::e4m3) \
+  /* It writes the codes of x, of its transpose, or both. */ \
+  X(bool, along, false) X(bool, down, false) \
+  X(bool, one_scale, false) /* for the square, and not for each of the codes' rows in it */
+// clang-format on
+
+struct SquaresSpec {
+  GEMMLOOM_FIELDS(GEMMLOOM_SQUARES_SPEC)
+};
+
+struct SquaresParams {
+  struct Way {
+    MatrixView codes, scales;
+    bool vectors;  // the rows of codes are contiguous and aligned
+  };
+  MatrixView x;
+  bool x_vectors;
+  Way along, down;
+  /// If there are any, each row's in x and in the codes along it. One out of range is zeros.
+  Global picks;
+  u32 x_rows;
+  Coord size;
+  FastDivisor squares_across, squares_down;
+  u32 squares;
+};
+
 /// One side of a matrix, cut into blocks, and each block into chunks.
 struct Chunking {
   int extent, block, chunk;

@@ -54,7 +54,7 @@ constexpr int depth_block = 128;
 /// How the elements of the user's A are found.
 enum class Lookup : u8 {
   strided,
-  gathered,  // a table gives each row
+  gathered,  // a table gives each of its lines in memory
   folded,    // as the patches of images
 };
 
@@ -99,7 +99,7 @@ enum class Lookup : u8 {
   X(Grouping, grouping, Grouping::none) \
   X(Lookup, lookup, Lookup::strided) \
   X(u8, fold_axes, 0) \
-  X(bool, fold_divides, false) \
+  X(u8, scatter_axes, 0) /* see ScatterParams */ \
   X(bool, listed, false) /* each workgroup has one of a list of products */ \
   X(Fusion, fusion, {})
 // clang-format on
@@ -140,15 +140,14 @@ struct Spec {
   }
   /// Whether TMA loads this side. It needs a tensor map, and stops only at that tensor's edges.
   constexpr bool by_tma(Side side) const {
-    return family().tma && lookup_of(side) == Lookup::strided && grouping != Grouping::depth &&
-           !listed;
+    return family().tma && lookup_of(side) == Lookup::strided && !listed;
   }
   constexpr bool all_by_tma() const { return by_tma(Side::a) && by_tma(Side::b); }
   /// Whether its kernel takes ExtendedParams.
   constexpr bool extended() const {
     return a_coding.scaling != Scaling::none || b_coding.scaling != Scaling::none ||
            a_coding.nested || b_coding.nested || fusion.any() || grouping != Grouping::none ||
-           lookup != Lookup::strided;
+           lookup != Lookup::strided || scatter_axes > 0;
   }
   /// A K tile's depth in units of memory.
   constexpr int stored_k(Side side) const { return tile_k / elements_per_unit(stored(side)); }
@@ -165,7 +164,9 @@ struct Spec {
   constexpr int sums_per_lane() const { return tile_m * tile_n / tile_threads(); }
   constexpr int sum_bytes() const { return bytes_of(sum_type(input)); }
   /// Whether the epilogue needs registers for what it loads.
-  constexpr bool has_addends() const { return reads_c || has_bias || has_residual; }
+  constexpr bool has_addends() const {
+    return reads_c || has_bias || has_residual || fusion.outputs > 0;
+  }
   /// Whether D is contiguous down the tile's columns.
   constexpr bool stores_transposed() const { return swap != d_column_major; }
 

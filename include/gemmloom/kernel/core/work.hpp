@@ -22,6 +22,14 @@ struct Work {
   constexpr int first_row(const Spec& spec, Side side) const {
     return (side == Side::a ? m0 : n0) >> (spec.gated(side) ? 1 : 0);
   }
+  /// The zeros before a group of depth. TMA can cut off a group's start, but not its end, so there
+  /// the first K tile is the short one.
+  constexpr int lead(const Spec& spec) const {
+    const bool leads = spec.grouping == Grouping::depth && spec.by_tma(spec.users_b());
+    return leads ? (spec.tile_k - static_cast<u32>(group_end - group_begin) % spec.tile_k) %
+                       spec.tile_k
+                 : 0;
+  }
   constexpr explicit operator bool() const { return valid; }
 };
 

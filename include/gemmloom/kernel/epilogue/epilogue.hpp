@@ -48,6 +48,7 @@ constexpr const char* why_not_epilogue(const Spec& spec) {
   if (spec.store != Store::tma) return nullptr;
   if (!family_of(spec.target).tma) return "a TMA store needs an sm_90 chip";
   if (spec.listed) return "a list has no tensor maps for a TMA store";
+  if (spec.scatter_axes > 0) return "a TMA store cannot scatter rows";
   if (!spec.d_vectors) return "a TMA store needs D's lines to be whole, aligned 16-byte vectors";
   if (stores_half_vectors(spec)) return "a TMA store needs tiles that are whole vectors wide";
   if (stored_per_wave(spec, Side::b) < patch_columns(spec)) {
@@ -95,7 +96,8 @@ class Epilogue {
         work.group + (S.reduction == Reduction::launch ? work.part * output_.batch : 0);
     send_rest();
     group_end_ = work.group_end;
-    if constexpr (S.reads_c || S.has_residual) prefetch_addends(work, sums);
+    if constexpr (S.reads_c || S.has_residual || S.fusion.whole_inputs > 0)
+      prefetch_addends(work, sums);
     if constexpr (defers) {
       if (elect_one()) wait_for_tensor_stores<0>();
       wave_sync();
@@ -179,8 +181,7 @@ class Epilogue {
                  HalfRow::of(S, Side::b, in_tile.column).row};
   }
 
-  /// Asks for every line of the wave's part of C and the residual, supposing that they lie as D
-  /// does.
+  /// Asks for every line of the wave's part of what is read, supposing that it lies as D does.
   template <class Sums>
   GEMMLOOM_INLINE void prefetch_addends(const Work& work, const Sums& sums) const {
     constexpr int per_line = 128 / bytes_of(addend_type(S));
@@ -281,8 +282,19 @@ class Epilogue {
       }
       const Coord at = Layout::of_register(i);
       if (inside(first + at))
-        detail::store(start + (at.row * row_stride + at.column * column_stride), piece);
+        put(start + (at.row * row_stride + at.column * column_stride), first + at, piece);
     }
+  }
+
+  /// `to` is where the piece `at` lies, unless rows are scattered.
+  template <class Piece>
+  GEMMLOOM_INLINE void put(Global to, Coord at, const Piece& piece) const {
+    if constexpr (S.scatter_axes > 0) {
+      const int row = S.swap ? at.column : at.row;
+      const int further = params_.scatter.template row_of<S.scatter_axes>(row) - row;
+      to = to + further * (S.swap ? output_.d.column_stride : output_.d.row_stride);
+    }
+    detail::store(to, piece);
   }
 
   GEMMLOOM_INLINE Shared acquire_buffer() {
@@ -337,7 +349,7 @@ class Epilogue {
       const auto value = load<Piece>(buffer + tile.offset(line, along * size));
       const Global to =
           first + (at.row * output_.d.row_stride + at.column * output_.d.column_stride);
-      if (inside(corner + at)) detail::store(to, value);
+      if (inside(corner + at)) put(to, corner + at, value);
     }
   }
 

@@ -46,9 +46,12 @@ GEMMLOOM_INLINE T activate(T x) {
 struct TensorUse {
   Type type;
   bool by_row, by_column;
+  bool written;  // it is an output
+  bool vectors;  // its rows are whole, aligned vectors
 };
 
-/// Has `count`, `tensors`, which are TensorUses, and `of(sum, up, row, column, elements)`.
+/// Has `count`, `tensors`, which are TensorUses, and `of(sum, up, row, column, elements)`, which
+/// sets the elements of outputs.
 template <Spec S>
 struct UserExpression;
 

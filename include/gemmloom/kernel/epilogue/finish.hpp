@@ -1,7 +1,7 @@
 // What becomes of one sum: activation(alpha sum + beta C + bias) + residual, over D's scale.
 #pragma once
 
-#include "gemmloom/kernel/epilogue/expression.hpp"
+#include "gemmloom/kernel/epilogue/evaluate.hpp"
 #include "gemmloom/kernel/epilogue/output_scales.hpp"
 
 namespace gemmloom::detail {
@@ -79,7 +79,7 @@ struct Finish {
   GEMMLOOM_INLINE void end(Value (&sums)[Count], const Value (&ups)[Count], int group,
                            Coord first) const {
     if constexpr (S.fusion.expression) {
-      evaluate<Layout>(sums, ups, group, first);
+      Evaluation<S, Layout, Count, Batch>{*fusion, output, edge(), group, first}.apply(sums, ups);
     } else {
       GEMMLOOM_UNROLL
       for (Value& sum : sums) sum = activate<S.activation>(sum);
@@ -94,11 +94,14 @@ struct Finish {
     }
   }
 
-  /// Starts the elements of C and the residual at `at` on their way to L2.
+  /// Starts the elements of C, the residual and any whole inputs at `at` on their way to L2.
   GEMMLOOM_INLINE void prefetch(int group, Coord at) const {
     if (S.reads_c && output.beta_f64 != 0 && inside(at))
       prefetch_to_l2(output.c.at(group, at.row, at.column));
     if (S.has_residual && inside(at)) prefetch_to_l2(output.residual.at(group, at.row, at.column));
+    if constexpr (S.fusion.whole_inputs > 0) {
+      if (inside(at)) prefetch_inputs<S>(*fusion, group, at);
+    }
   }
 
  private:
@@ -109,20 +112,17 @@ struct Finish {
     return S.output == Type::f64 ? static_cast<Value>(wide) : narrow;
   }
 
-  /// A load costs as many clocks as it touches rows, however little it takes of each. In place, a
-  /// lane then reads what another writes, which a staged store keeps in order.
-  static constexpr bool adds_vectors = S.family().asynchronous && bytes_of(addend) == 2 &&
-                                       !S.swap && S.store != Store::direct && Batch >= 32;
+  /// In place, a lane then reads what another writes, which a staged store keeps in order.
+  static constexpr bool adds_vectors =
+      trades_vectors(S, addend) && S.store != Store::direct && Batch >= 32;
 
-  /// For sums that lie as wgmma's. Four lanes each load eight columns, and trade pairs.
   template <int Count>
   GEMMLOOM_INLINE void add_vectors(Value (&sums)[Count], const MatrixView& view, Value factor,
                                    int group, Coord first) const {
-    const u32 lane = lane_index();
     Vector<u32> pairs[Count / 8];
     GEMMLOOM_UNROLL
     for (int i = 0; i < Count / 8; ++i) {
-      const Coord at = first + Coord{i % 2 * 8, i / 2 * 32 + static_cast<int>(lane % 4) * 6};
+      const Coord at = first + traded_vector(i);
       pairs[i] = load_if<Vector<u32>>(factor != 0 && inside(at),
                                       view.at(group, at.row, 0) + at.column * 2);
     }
@@ -132,7 +132,7 @@ struct Finish {
       const auto terms = bits_as<Vector<Element>>(pairs[i]);
       GEMMLOOM_UNROLL
       for (int j = 0; j < 8; ++j) {
-        Value& sum = sums[i / 2 * 16 + j / 2 * 4 + i % 2 * 2 + j % 2];
+        Value& sum = sums[traded_sum(i, j)];
         sum = fused_multiply_add(factor, widen<addend>(terms.at[j]), sum);
       }
     }
@@ -166,62 +166,6 @@ struct Finish {
       GEMMLOOM_UNROLL
       for (int i = 0; i < count; ++i)
         sums[done + i] = fused_multiply_add(factor, widen<addend>(terms[i]), sums[done + i]);
-    }
-  }
-
-  template <class Layout, int Count>
-  GEMMLOOM_INLINE void evaluate(float (&sums)[Count], const float (&ups)[Count], int group,
-                                Coord first) const {
-    constexpr int tensors = greater(UserExpression<S>::count, 1);
-    // Whole quads, which share their rows and columns, and as many as the registers allow.
-    constexpr int batch = lesser(Count, greater(Batch / tensors / 4, 1) * 4);
-    GEMMLOOM_UNROLL
-    for (int done = 0; done < Count; done += batch) {
-      const int count = lesser(batch, Count - done);
-      float elements[batch][tensors];
-      load_tensors<Layout, 0>(elements, done, count, group, first);
-      GEMMLOOM_UNROLL
-      for (int i = 0; i < count; ++i) {
-        const Coord at = first + Layout::of_register(done + i);
-        sums[done + i] =
-            UserExpression<S>::of(sums[done + i], ups[done + i], S.swap ? at.column : at.row,
-                                  S.swap ? at.row : at.column, elements[i]);
-      }
-    }
-  }
-
-  /// A full tensor is read as C is. With no branch, a broadcast one's elements are loaded just
-  /// once.
-  template <class Layout, int Index, int Rows, int Tensors>
-  GEMMLOOM_INLINE void load_tensors(float (&elements)[Rows][Tensors], int done, int count,
-                                    int group, Coord first) const {
-    if constexpr (Index < UserExpression<S>::count) {
-      constexpr TensorUse use = UserExpression<S>::tensors[Index];
-      constexpr bool by_row = S.swap ? use.by_column : use.by_row;
-      constexpr bool by_column = S.swap ? use.by_row : use.by_column;
-      const MatrixView& view = fusion->tensors[Index];
-      const Global start = view.at(group, first.row, first.column);
-      const Coord left{edge().row - first.row, edge().column - first.column};
-      GEMMLOOM_UNROLL
-      for (int i = 0; i < count; ++i) {
-        const Coord at = Layout::of_register(done + i);
-        Stored<use.type> element{};
-        if constexpr (by_row && by_column) {
-          element = load_if<Stored<use.type>>(
-              at.row < left.row && at.column < left.column,
-              start + (at.row * view.row_stride + at.column * view.column_stride));
-        } else {
-          element = load<Stored<use.type>>(
-              view.at(group, by_row ? lesser(first.row + at.row, output.rows - 1) : 0,
-                      by_column ? lesser(first.column + at.column, output.columns - 1) : 0));
-        }
-        if constexpr (use.type == Type::int8) {
-          elements[i][Index] = element != 0 ? 1 : 0;
-        } else {
-          elements[i][Index] = widen<use.type>(element);
-        }
-      }
-      load_tensors<Layout, Index + 1>(elements, done, count, group, first);
     }
   }
 };

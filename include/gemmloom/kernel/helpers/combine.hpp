@@ -54,7 +54,8 @@ class Combine : public Helper<CombineParams> {
     Vector<u32> rows[InFlight];
     GEMMLOOM_UNROLL
     for (int i = 0; i < InFlight; ++i) {
-      rows[i] = load<Vector<u32>>(column + (greater(places[i], 1U) - 1) * params.pitch);
+      rows[i] = load<Vector<u32>>(column + (greater(lesser(places[i], params.count), 1U) - 1) *
+                                               params.pitch);
     }
     GEMMLOOM_UNROLL
     for (int i = 0; i < InFlight; ++i) {

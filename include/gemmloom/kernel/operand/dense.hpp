@@ -7,16 +7,8 @@
 
 namespace gemmloom::detail {
 
-/// Four waves: what multiplies by wgmma, or loads for it.
-constexpr int group_threads = 128;
-
-/// How many lanes load a side that TMA does not.
-constexpr int cursor_lanes(const Spec& spec) {
-  return spec.family().asynchronous ? group_threads : spec.tile_threads();
-}
-
 constexpr const char* why_not_lane_cursor(const Spec& spec, Side side) {
-  if (!is_power_of_two(operand_tile(spec, side).line_bytes))
+  if (!is_power_of_two(sweep_of(spec, side).bytes))
     return "where lanes load a tile, its lines must be a power of two long";
   if (spec.family().asynchronous && spec.input == Type::tf32)
     return "for wgmma only TMA rounds to tf32, and it cannot load this product";
@@ -47,9 +39,9 @@ template <Spec S, Side Of>
 class LaneCursor {
   static constexpr TileLayout layout = stage_layout<S, Of>();
   static constexpr TileLayout source = operand_tile(S, Of);
-  static constexpr int lanes_per_line = source.line_bytes / vector_bytes;
-  static constexpr int lines_per_pass = cursor_lanes(S) / lanes_per_line;
-  static constexpr int passes = vectors_per_lane(S, Of, cursor_lanes(S));
+  static constexpr Sweep sweep = sweep_of(S, Of);
+  static constexpr int lanes_per_line = sweep.bytes / vector_bytes;
+  static constexpr int passes = sweep.down * sweep.along;
 
  public:
   struct Staged {
@@ -105,11 +97,15 @@ class LaneCursor {
  private:
   /// The row and K index of the element that would lie at `offset` with no swizzle.
   GEMMLOOM_INLINE static Coord element_at(u32 offset) {
-    constexpr u32 line_bytes = source.line_bytes;
-    const int line = static_cast<int>(offset / line_bytes);
-    const int along = static_cast<int>(offset % line_bytes / bytes_of(S.stored(Of)));
+    constexpr u32 line_bytes = sweep.bytes;
+    return element_at(static_cast<int>(offset / line_bytes), offset % line_bytes);
+  }
+  GEMMLOOM_INLINE static Coord element_at(int line, u32 byte) {
+    const int along = static_cast<int>(byte / bytes_of(S.stored(Of)));
     return S.major(Of) == Major::k ? Coord{line, along} : Coord{along, line};
   }
+  static constexpr int line_of(int pass) { return pass / sweep.along * sweep.lines; }
+  static constexpr int byte_of(int pass) { return pass % sweep.along * sweep.bytes; }
   /// To transpose, each eight lanes load 128 bytes of as many lines as they have passes.
   GEMMLOOM_INLINE static Coord first_of(u32 rank) {
     if constexpr (!transposes(S, Of)) return element_at(rank * vector_bytes);
@@ -118,17 +114,17 @@ class LaneCursor {
             static_cast<int>(rank / 8 % runs * passes)};
   }
   GEMMLOOM_INLINE static Coord step(int pass) {
-    return transposes(S, Of) ? Coord{0, pass} : element_at(pass * cursor_lanes(S) * vector_bytes);
+    return transposes(S, Of) ? Coord{0, pass} : element_at(line_of(pass), byte_of(pass));
   }
   /// The last pass may leave some lanes idle.
   GEMMLOOM_INLINE bool has_line(int pass) const {
-    const int lines = source.lines - pass * lines_per_pass;
-    return lines_per_pass <= lines || rank_ < static_cast<u32>(lines * lanes_per_line);
+    const int lines = source.lines - line_of(pass);
+    return sweep.lines <= lines || rank_ < static_cast<u32>(lines * lanes_per_line);
   }
   GEMMLOOM_INLINE Shared place(Shared tile, int pass) const {
     constexpr TileLayout in = layout;
     const u32 start = in.offset(rank_ / lanes_per_line, rank_ % lanes_per_line * vector_bytes);
-    return tile + in.step(start, pass * lines_per_pass, 0);
+    return tile + in.step(start, line_of(pass), byte_of(pass));
   }
 
   GEMMLOOM_INLINE void commit_transposed(const Staged& staged, Shared tile, Site site) const {
@@ -163,7 +159,7 @@ class LaneCursor {
     }
   }
 
-  LineWindow<S, Of, passes, lines_per_pass> window_;
+  LineWindow<S, Of> window_;
   u32 rank_;
 };
 

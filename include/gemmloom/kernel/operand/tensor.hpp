@@ -43,6 +43,8 @@ class TensorCursor {
   static constexpr int slab_bytes = layout.slab_bytes();
   static constexpr int supplied = supplied_lines(S, Of);
   static constexpr bool trims = trims_edge(S, Of);
+  /// The map's matrix i then starts at line i.
+  static constexpr bool by_depth = S.grouping == Grouping::depth;
 
  public:
   static constexpr bool signals = true;
@@ -54,8 +56,10 @@ class TensorCursor {
         up_map_(up_map),
         first_line_((like == Side::a ? place.n : place.m) * supplied),
         row_(work.first_row(S, Of)),
-        k_(work.k_begin * S.stored_k(Of)),
-        group_(operand.view.batch_stride == 0 ? 0 : work.group),
+        k_(work.k_begin * S.stored_k(Of) - work.lead(S)),
+        group_(by_depth                         ? work.group_begin
+               : operand.view.batch_stride == 0 ? 0
+                                                : work.group),
         shared_(turns_pairs(S) ? (Of == like) != work.turned : S.sharers(Of) > 1) {
     GEMMLOOM_UNROLL
     for (int sharer = 0; sharer < S.sharers(like); ++sharer) {

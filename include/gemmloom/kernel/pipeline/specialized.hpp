@@ -1,7 +1,7 @@
 // One producer wave fills a ring of stages by TMA, and consumer waves multiply them by wgmma.
 // The consumers share each tile, or form two teams that take tiles in turn, so that one multiplies
 // while the other stores. More producers load what TMA cannot: scales, and sides that are
-// gathered, folded or cut along K.
+// gathered or folded.
 #pragma once
 
 #include "gemmloom/kernel/arch/tma.hpp"
@@ -44,7 +44,7 @@ struct SpecializedPipeline {
     GEMMLOOM_UNROLL
     for (int slot = 0; slot < spec.stages; ++slot) {
       barriers.full(slot).init(fillers(spec));
-      barriers.empty(slot).init(spec.waves() * spec.suppliers());
+      barriers.empty(slot).init(emptiers(spec));
     }
     for (int group = 0; group < 2; ++group) barriers.turn(group).init(Wgmma::waves);
   }
@@ -68,11 +68,23 @@ struct SpecializedPipeline {
   }
 
  private:
-  /// The arrivals that fill a stage: TMA's, each copying lane's, and each converting wave's.
+  /// The arrivals that fill a stage: TMA's, each copying lane's, and each converting lane's.
   static constexpr int fillers(const Spec& spec) {
     return (spec.by_tma(Side::a) || spec.by_tma(Side::b) ? 1 : 0) +
            (spec.all_by_tma() && !copies_scales(spec) ? 0 : loading_lanes(spec)) +
-           (converts_scales(spec) ? loading_waves(spec) : 0);
+           (converts_scales(spec) ? loading_lanes(spec) : 0);
+  }
+  /// Where lanes read what other lanes stored, each arrives for itself: compute-sanitizer does not
+  /// let one lane speak for its wave.
+  static constexpr int emptiers(const Spec& spec) {
+    if (!converts_scales(spec)) return spec.waves() * spec.suppliers();
+    return spec.tile_threads() + (spec.suppliers() > 1 ? spec.waves() * spec.suppliers() : 0);
+  }
+  template <class Parts>
+  GEMMLOOM_INLINE static void release(const Parts& parts, Mbarrier empty) {
+    if constexpr (converts_scales(Parts::spec)) empty.arrive();
+    if constexpr (!converts_scales(Parts::spec) || Parts::spec.suppliers() > 1)
+      parts.tell_suppliers(empty);
   }
 
   template <int Stages>
@@ -141,8 +153,7 @@ struct SpecializedPipeline {
           barriers.full(ring.slot).arrive_after_copies();
         if constexpr (converts_scales(Parts::spec)) {
           scales.commit(ahead[phase], stage.a);
-          wave_sync();  // every lane has written
-          if (lane_index() == 0) barriers.full(ring.slot).arrive();
+          barriers.full(ring.slot).arrive();
         }
         ring.advance();
       });
@@ -203,7 +214,7 @@ struct SpecializedPipeline {
         if constexpr (!Parts::spec.all_by_tma() && !Parts::spec.by_waves)
           fence_async_proxy();  // lanes wrote what wgmma reads
         parts.block.multiply(sums, parts.stage(ring.slot), first, [&] {
-          if (!lags || !first) parts.tell_suppliers(barriers.empty(lags ? previous : ring.slot));
+          if (!lags || !first) release(parts, barriers.empty(lags ? previous : ring.slot));
         });
         parts.trickle();
         previous = ring.slot;
@@ -223,7 +234,7 @@ struct SpecializedPipeline {
         if (lane_index() == 0) barriers.turn(whose_turn.slot ^ 1).arrive();
       }
       if (peeled == 0 || work.k_tiles() > 0) parts.block.retire(sums);
-      if (lags && work.k_tiles() > 0) parts.tell_suppliers(barriers.empty(previous));
+      if (lags && work.k_tiles() > 0) release(parts, barriers.empty(previous));
       parts.finish(work, sums, edges);
     }
     parts.flush();  // ptxas may spill what is still needed where the roles join

@@ -34,8 +34,8 @@ constexpr int even_share(const Spec& spec) {
 }
 
 constexpr RegisterSplit register_split(const Spec& spec) {
-  const int sums = group_block_registers(spec);
   const int groups = consumer_groups(spec);
+  const int sums = group_block_registers(spec) + (groups == 2 && spec.fusion.whole_inputs > 1 ? 24 : 0);
   const bool deep_codes = spec.decodes(Side::a) && spec.tile_k > 128;  // have more addresses
   const int with_even_share = groups == 3                               ? (deep_codes ? 64 : 72)
                               : spec.has_addends() && spec.all_by_tma() ? 88
@@ -60,8 +60,7 @@ constexpr int spare_loading_registers(const Spec& spec) {
   constexpr Side sides[] = {Side::a, Side::b};
   for (const Side side : sides) {
     spare -= 2 * scale_passes(spec, side, lanes);
-    if (!spec.by_tma(side))
-      spare -= 12 + lookup_registers(spec, side, vectors_per_lane(spec, side, lanes));
+    if (!spec.by_tma(side)) spare -= 12 + lookup_registers(spec, side);
   }
   return spare - (spec.all_by_tma() || spec.grouping == Grouping::none ? 0 : 4);
 }
@@ -73,12 +72,19 @@ constexpr int scale_depth(const Spec& spec) {
                 spec.all_by_tma() ? 8 : 4);
 }
 
+/// What the epilogue leaves a lane.
+constexpr int most_sums(const Spec& spec) {
+  const int inputs = spec.fusion.whole_inputs;
+  if (inputs > 1 && (spec.promotes || spec.fusion.outputs > 1)) return 96;
+  if (inputs > 0 || (spec.reads_c && spec.has_residual)) return 128;
+  return spec.has_addends() ? 176 : 208;
+}
+
 constexpr const char* why_not_register_split(const Spec& spec) {
   const int room = consumer_groups(spec) == 3 ? (spec.promotes ? 128 : 96)
                    : loading_waves(spec) > 0  ? 192
                                               : 208;
-  const int most_sums = spec.reads_c && spec.has_residual ? 128 : spec.has_addends() ? 176 : 208;
-  if (spec.sums_per_lane() > most_sums || group_block_registers(spec) > room)
+  if (spec.sums_per_lane() > most_sums(spec) || group_block_registers(spec) > room)
     return "the tile's sums do not fit in registers";
   // The largest tiles leave too few to follow a dealt run of K as well.
   const bool full = register_split(spec).producer == 24 ||
