@@ -51,6 +51,16 @@ MODELS: dict[str, tuple[str, int, int, dict[str, int]]] = {
 }  # fmt: skip
 
 
+def config_of(name: str, layers: int, shrink: int, **changes: Any) -> Any:
+    kind, depth, words, sizes = MODELS[name]
+    if shrink > 1:
+        sizes = {x: 64 if "size" in x else 16 if x == "head_dim" else 4 for x in sizes}
+    words = words * layers // depth // shrink // 128 * 128 or 128
+    return transformers.AutoConfig.for_model(
+        kind, num_hidden_layers=layers, vocab_size=words, pad_token_id=0, **sizes | changes
+    )
+
+
 def by_torchao(model: Any) -> None:
     from torchao import float8
 
@@ -120,14 +130,7 @@ class Jobs:
         torch.manual_seed(0)
 
     def _model(self, layers: int | None = None) -> Any:
-        kind, depth, words, sizes = MODELS[self.name]
-        if self.shrink > 1:
-            sizes = {x: 64 if "size" in x else 16 if x == "head_dim" else 4 for x in sizes}
-        layers = layers or self.layers
-        words = words * layers // depth // self.shrink // 128 * 128 or 128
-        config = transformers.AutoConfig.for_model(
-            kind, num_hidden_layers=layers, vocab_size=words, pad_token_id=0, **sizes
-        )
+        config = config_of(self.name, layers or self.layers, self.shrink)
         with torch.device(self.device):
             models: Any = transformers.AutoModelForCausalLM
             return models.from_config(config, dtype=torch.bfloat16).eval()

@@ -78,8 +78,8 @@ def profile(turns: dict[str, Turn]) -> str:
 def serve(pipe: Connection, flags: Any, job: Job, side: str, cache: str | None) -> None:
     if cache is not None:
         os.environ["GEMMLOOM_CACHE_DIR"] = cache
-    found = getattr(Jobs(job[0], side, flags.layers, flags.shrink), job[1])()
-    if job not in STEADY:
+    found = flags.start(job, side)
+    if not any(isinstance(each, Turn) for each in found.values()):
         return pipe.send(found)
     timed(found, 1 if flags.shrink else 3)
     torch.cuda.empty_cache()
@@ -153,14 +153,14 @@ def compare(flags: Any, job: Job, pipes: dict[str, Connection]) -> None:
             print(f"{job}, {side}\n{ask(pipe, profile)}", file=sys.stderr)
 
 
-def steady(flags: Any, jobs: list[Job]) -> None:
+def steady(flags: Any, jobs: dict[Job, list[str]]) -> None:
     with ExitStack() as stack:
         pipes = {
             job: {
                 side: stack.enter_context(started(flags, job, side))
-                for side in ["stock", *(flags.side or STEADY[job])]
+                for side in ["stock", *sides]
             }
-            for job in jobs
+            for job, sides in jobs.items()
         }
         for job, sides in list(pipes.items()):
             for side, pipe in list(sides.items()):
@@ -183,23 +183,18 @@ def import_models() -> None:
     del modules["torchao"]
 
 
-def main() -> None:
-    every = [*FIRST_USES, *UNTIMED, *STEADY]
-    parser = argparse.ArgumentParser(description=__doc__)
+def parse(parser: argparse.ArgumentParser, every: list[Job]) -> tuple[Any, list[Job]]:
+    """Gives the flags and the jobs that they choose, and starts the table."""
     parser.add_argument("--model", action="append", choices=sorted({x for x, _ in every}))
     parser.add_argument("--job", action="append", choices=sorted({x for _, x in every}))
-    parser.add_argument("--side", action="append", choices=list(SIDES)[1:])
     parser.add_argument("--layers", type=int, default=12, help="the vocabulary is cut to match")
     parser.add_argument("--rounds", type=int, default=6)
     parser.add_argument("--together", type=int, default=1, help="how many jobs get ready at once")
-    parser.add_argument(
-        "--profile", action="store_true", help="list each side's longest kernels and its memory"
-    )
+    parser.add_argument("--profile", action="store_true", help="list longest kernels, and memory")
     parser.add_argument("--shrink", action="store_true", help="only try the jobs, at tiny sizes")
     flags = parser.parse_args()
     if not torch.cuda.is_available() and not flags.shrink:
         parser.error("PyTorch finds no GPU")
-    import_models()
     with multiprocessing.get_context("fork").Pool(1) as pool:
         card = pool.apply(torch.cuda.get_device_name) if torch.cuda.is_available() else "the CPU"
     print(f"{flags.layers} layers on {card}, with PyTorch {torch.__version__}\n")
@@ -207,7 +202,15 @@ def main() -> None:
         "| Model | Job | Side | Stock, ms | Ours, ms | Ratio |\n|---|---|---|---|---|---|",
         flush=True,
     )
-    jobs = [x for x in every if x[0] in (flags.model or x) and x[1] in (flags.job or x)]
+    return flags, [x for x in every if x[0] in (flags.model or x) and x[1] in (flags.job or x)]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--side", action="append", choices=list(SIDES)[1:])
+    flags, jobs = parse(parser, [*FIRST_USES, *UNTIMED, *STEADY])
+    flags.start = lambda job, side: getattr(Jobs(job[0], side, flags.layers, flags.shrink), job[1])()
+    import_models()
     for job in jobs:
         if job in FIRST_USES:
             first_use(flags, job)
@@ -215,7 +218,7 @@ def main() -> None:
             untimed(flags, job)
     jobs = [job for job in jobs if job in STEADY]
     for first in range(0, len(jobs), flags.together):
-        steady(flags, jobs[first : first + flags.together])
+        steady(flags, {x: flags.side or STEADY[x] for x in jobs[first : first + flags.together]})
 
 
 if __name__ == "__main__":

@@ -316,9 +316,16 @@ const void* further(const void* first, int64_t elements, DType dtype) {
   return static_cast<const std::byte*>(first) + elements * element_bytes(dtype);
 }
 
-/// One phase on each axis, as a product that scatters its rows among those of `d`.
-void add_phase(Program& program, const ConstTensor& dy, ConstTensor filters, ConstView d,
-               const TensorSizes& dx, const std::vector<Phase>& phases, const Options& options) {
+/// One phase on each axis, as a product that scatters its rows among the gradient's.
+struct PhaseProduct {
+  Patches patches;
+  ConstView b, d;
+  std::vector<ScatterAxis> scatter;
+};
+
+/// Adds the copies that it needs.
+PhaseProduct prepare_phase(Program& program, const ConstTensor& dy, ConstTensor filters, ConstView d,
+                           const TensorSizes& dx, const std::vector<Phase>& phases) {
   Axes axes;
   std::vector<ScatterAxis> scatter;
   int64_t pitch = 1;
@@ -342,7 +349,7 @@ void add_phase(Program& program, const ConstTensor& dy, ConstTensor filters, Con
   add_axis(dx[1], pitch);
   const Patches patches(program, dy, axes);
   const ConstView b = transposed(factor(program, filters, axes.size() + 1, patches.channels()));
-  patches.add_product(program, b, writable(d), options, std::move(scatter));
+  return {patches, b, d, scatter};
 }
 
 /// The input's gradient, by_groups. Each tap is multiplied once, and never by the zeros that a
@@ -374,8 +381,12 @@ void add_spreading(Program& program, ConstTensor dy, const ConstTensor& filters,
   const int64_t channels = whole_vectors(dy.shape.back(), dy.dtype);
   if (all.size() > 1 && (dy.strides.back() != 1 || channels != dy.shape.back()))
     dy = add_copy(program, dy, 1, channels);
+  std::vector<PhaseProduct> products;
+  products.reserve(all.size());
   for (const std::vector<Phase>& phases : all)
-    add_phase(program, dy, filters, d, dx.shape, phases, options);
+    products.push_back(prepare_phase(program, dy, filters, d, dx.shape, phases));
+  for (const auto& [patches, b, rows, scatter] : products)
+    patches.add_product(program, b, writable(rows), options, scatter);
   destination.deliver(program);
 }
 

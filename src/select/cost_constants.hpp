@@ -102,6 +102,7 @@ struct CostConstants {
   double feed_clocks = 20;
   double gather_clocks = 62;  // in place of that, for a gathered vector
   double fold_clocks = 8;
+  double position_clocks = 55;  // for each axis of each line that a lane finds anew
   // For each element of an expression's outputs and whole inputs, if it moves in a vector or not.
   double traded_element_clocks = 0.06;
   double lone_element_clocks = 0.25;

@@ -55,7 +55,8 @@ bool gpu_present() {
 
 OnGpu::OnGpu(int ordinal) {
   CUdevice gpu = -1;
-  if (GEMMLOOM_DRIVER(cuCtxGetDevice)(&gpu) == CUDA_SUCCESS && gpu == ordinal) return;
+  if (current_handle() != nullptr) GEMMLOOM_CU(cuCtxGetDevice, &gpu);
+  if (gpu == ordinal) return;
   GEMMLOOM_CU(cuCtxPushCurrent, primary_context(ordinal));
   pushed_ = true;
 }

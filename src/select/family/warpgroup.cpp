@@ -120,13 +120,12 @@ double feed_clocks(const Spec& spec, const CostConstants& c) {
   for (const Side side : {Side::a, Side::b}) {
     if (spec.by_tma(side)) continue;
     const bool folded = spec.lookup_of(side) == detail::Lookup::folded;
-    const double axes =
-        spec.fold_axes *
-        (spec.major(side) == detail::Major::mn ? 1 + 2.0 / sweep_of(spec, side).along : 1);
+    if (folded && spec.major(side) == detail::Major::mn)
+      clocks += sweep_of(spec, side).down * spec.fold_axes * c.position_clocks;
     clocks += vectors_per_lane(spec, side, detail::group_threads) *
               (spec.lookup_of(side) == detail::Lookup::gathered
                    ? c.gather_clocks
-                   : c.feed_clocks + (folded ? axes * c.fold_clocks : 0));
+                   : c.feed_clocks + (folded ? spec.fold_axes * c.fold_clocks : 0));
   }
   return clocks;
 }
