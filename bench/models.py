@@ -157,8 +157,7 @@ def steady(flags: Any, jobs: dict[Job, list[str]]) -> None:
     with ExitStack() as stack:
         pipes = {
             job: {
-                side: stack.enter_context(started(flags, job, side))
-                for side in ["stock", *sides]
+                side: stack.enter_context(started(flags, job, side)) for side in ["stock", *sides]
             }
             for job, sides in jobs.items()
         }
@@ -209,7 +208,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--side", action="append", choices=list(SIDES)[1:])
     flags, jobs = parse(parser, [*FIRST_USES, *UNTIMED, *STEADY])
-    flags.start = lambda job, side: getattr(Jobs(job[0], side, flags.layers, flags.shrink), job[1])()
+    flags.start = lambda job, side: getattr(
+        Jobs(job[0], side, flags.layers, flags.shrink), job[1]
+    )()
     import_models()
     for job in jobs:
         if job in FIRST_USES:

@@ -145,14 +145,18 @@ class Served:
 
     def _product(self, x: Tensor, *names: str) -> Tensor:
         weights = [self.values[f"{name}_proj"] for name in names]
-        floats = [w.float() if isinstance(w, Tensor) else w.dequantize(torch.float32) for w in weights]
+        floats = [
+            w.float() if isinstance(w, Tensor) else w.dequantize(torch.float32) for w in weights
+        ]
         return x.float() @ torch.cat(floats).T
 
     def _mixture(self, x: Tensor, shares: Tensor, ids: Tensor) -> Tensor:
         y = torch.zeros_like(x, dtype=torch.float32)
         for expert in ids.unique().tolist():
             token, choice = torch.where(ids == expert)
-            gate, up = (self._product(x[token], f"mlp.experts.{expert}.{n}") for n in ("gate", "up"))
+            gate, up = (
+                self._product(x[token], f"mlp.experts.{expert}.{n}") for n in ("gate", "up")
+            )
             rows = self._product(torch.nn.functional.silu(gate) * up, f"mlp.experts.{expert}.down")
             y.index_add_(0, token, rows * shares[token, choice, None])
         return y

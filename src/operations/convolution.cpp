@@ -324,8 +324,8 @@ struct PhaseProduct {
 };
 
 /// Adds the copies that it needs.
-PhaseProduct prepare_phase(Program& program, const ConstTensor& dy, ConstTensor filters, ConstView d,
-                           const TensorSizes& dx, const std::vector<Phase>& phases) {
+PhaseProduct prepare_phase(Program& program, const ConstTensor& dy, ConstTensor filters,
+                           ConstView d, const TensorSizes& dx, const std::vector<Phase>& phases) {
   Axes axes;
   std::vector<ScatterAxis> scatter;
   int64_t pitch = 1;

@@ -61,7 +61,8 @@ std::optional<detail::SquaresSpec> squares_for(const Matrix& x, DType input, con
       grid.outer_rows > 0 || grid.block_rows != fp8_block || grid.block_k != fp8_block)
     return std::nullopt;
   const bool along = x.column_major() == codes.column_major();
-  return detail::SquaresSpec{kernel_type(input), kernel_type(code), along, !along, true};
+  return detail::SquaresSpec{kernel_type(input),   kernel_type(code), along, !along, true,
+                             x.has_whole_vectors()};
 }
 
 void add_squares(Program& program, const detail::SquaresSpec& spec, const ConstView& x,
@@ -83,9 +84,7 @@ void add_squares(Program& program, const detail::SquaresSpec& spec, const ConstV
                   return detail::SquaresParams::Way{placed(of.codes), placed(of.scales),
                                                     by_rows(matrix_of(of.codes, batch))};
                 };
-                const Matrix from = matrix_of(x, batch);
                 return detail::SquaresParams{placed(x),
-                                             by_rows(from) && from.has_whole_vectors(),
                                              way(along),
                                              way(down),
                                              global(picks.data),
@@ -170,8 +169,11 @@ std::vector<KernelSource> quantize_sources(const Fields& row, Target target) {
   const Matrix from = packed(input.codes, layout.starts_with('c'));
   const Matrix to = packed(codes.codes, layout.ends_with('c'));
   const ScaleRule rule = parse_scale_rule(word(row, "scale_rule", "ratio"));
-  if (const auto squares = squares_for(from, input.codes, to, codes.codes, grid_in(row), rule))
-    return {squares_source(target, *squares)};
+  if (const auto squares = squares_for(from, input.codes, to, codes.codes, grid_in(row), rule)) {
+    detail::SquaresSpec other = *squares;  // a recording's rows may have had any pitch
+    other.reads_vectors = !other.reads_vectors;
+    return {squares_source(target, *squares), squares_source(target, other)};
+  }
   const QuantizePlan plan(from, input.codes, to, codes.codes, grid_in(row), rule);
   std::vector<KernelSource> all;
   for (const detail::QuantizeSpec& spec : plan.kernels())
@@ -185,15 +187,15 @@ void add_quantize_ways(Program& program, const ConstView& x, const ConstView& pi
   require_type(x.dtype, TypeInfo::narrow, "x");
   check_view(x, "x", Use::addend);
   if (along.codes.rows == 0 && down.codes.rows == 0) return;
-  std::vector<Argument> arguments{{matrix_of(x, x.batch), x.data, "x"},
-                                  {matrix_of(picks), picks.data, "the picks"}};
+  const Matrix from = matrix_of(x, x.batch);
+  std::vector<Argument> arguments{{from, x.data, "x"}, {matrix_of(picks), picks.data, "the picks"}};
   for (const View& result : {along.codes, along.scales, down.codes, down.scales})
     arguments.push_back({matrix_of(result, result.batch), result.data, codes_name, true});
   program.use(arguments);
-  add_squares(
-      program,
-      {kernel_type(x.dtype), kernel_type(code), along.codes.rows != 0, down.codes.rows != 0}, x,
-      picks, along, down);
+  add_squares(program,
+              {kernel_type(x.dtype), kernel_type(code), along.codes.rows != 0, down.codes.rows != 0,
+               false, !from.column_major() && from.has_whole_vectors()},
+              x, picks, along, down);
   if (!program.device().dry()) record([&] { return row_with("quantize_ways", x.dtype, code, {}); });
 }
 
@@ -202,9 +204,12 @@ std::vector<KernelSource> quantize_ways_sources(const Fields& row, Target target
   require_type(input.codes, TypeInfo::narrow, "dtype");
   if (!is_fp8(codes.codes)) fail("out_dtype must be FP8");
   const Type from = kernel_type(input.codes), to = kernel_type(codes.codes);
-  return {squares_source(target, {from, to, true, false}),
-          squares_source(target, {from, to, false, true}),
-          squares_source(target, {from, to, true, true})};
+  std::vector<KernelSource> all;
+  for (const auto& [along, down] : {std::pair(true, false), {false, true}, {true, true}}) {
+    for (const bool vectors : {false, true})
+      all.push_back(squares_source(target, {from, to, along, down, false, vectors}));
+  }
+  return all;
 }
 
 void add_dequantize(Program& program, const ConstView& codes, const Scales& scales,

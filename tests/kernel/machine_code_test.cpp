@@ -102,6 +102,8 @@ TEST_F(MachineCode, TrainingsKernelsAreClean) {
   add_choice(h100, square({{"scatter", "64/2/64/256"}}));
   expect_clean();
   for (const detail::SquaresSpec& spec : {detail::SquaresSpec{.along = true, .down = true},
+                                          {.along = true, .one_scale = true},
+                                          {.down = true},
                                           {.input = Type::f32, .down = true, .one_scale = true}})
     expect_clean_code(squares_source(h100.target, spec), h100);
 }

@@ -22,7 +22,6 @@ inline u32 workgroup_count() { return hooks::machine->place().workgroups; }
 inline u32 cluster_rank() { return hooks::machine->place().cluster_rank; }
 inline u32 wave_index() { return thread_index() / wave_lanes; }
 inline bool elect_one() { return thread_index() % wave_lanes == 0; }
-inline Shared shared_memory() { return hooks::machine->shared_memory(); }
 
 inline void barrier(int id, int threads, hooks::Purpose purpose, Site site) {
   hooks::machine->barrier(id, threads, purpose, site);
@@ -30,6 +29,10 @@ inline void barrier(int id, int threads, hooks::Purpose purpose, Site site) {
 inline void wave_sync(Site site = Site::here()) { hooks::machine->wave_sync(site); }
 inline u32 wave_broadcast(u32 value, Site site = Site::here()) {
   return hooks::machine->wave_broadcast(value, site);
+}
+/// As on NVIDIA's chips, it takes the whole wave.
+inline Shared shared_memory(Site site = Site::here()) {
+  return {wave_broadcast(hooks::machine->shared_memory().address, site)};
 }
 inline u32 wave_exchange(u32 value, u32 lane_xor, Site site = Site::here()) {
   return hooks::machine->wave_exchange(value, lane_xor, site);

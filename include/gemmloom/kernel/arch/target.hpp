@@ -28,20 +28,26 @@ using LoopParams = Choose<is_amd(this_target), T, const T&>;
 #define GEMMLOOM_UNROLL _Pragma("unroll")
 #define GEMMLOOM_NO_UNROLL _Pragma("unroll 1")
 #define GEMMLOOM_UNROLL_4 _Pragma("unroll 4")
-#define GEMMLOOM_KERNEL(name, Kernel)                                                    \
-  extern "C" {                                                                           \
-  __device__ gemmloom::detail::Footprint gemmloom_footprint{                             \
-      gemmloom::detail::Footprint::expected_tag, Kernel::threads, Kernel::shared_bytes}; \
-  __global__ void __launch_bounds__(Kernel::threads, 1)                                  \
-      name(const __grid_constant__ Kernel::Params params) {                              \
-    Kernel::run(params);                                                                 \
-  }                                                                                      \
+#define GEMMLOOM_KERNEL(name, Kernel)                                                     \
+  extern "C" {                                                                            \
+  __device__ gemmloom::detail::Footprint gemmloom_footprint{                              \
+      gemmloom::detail::Footprint::expected_tag, Kernel::threads, Kernel::shared_bytes};  \
+  __global__ void __launch_bounds__(Kernel::threads, gemmloom::detail::residents<Kernel>) \
+      name(const __grid_constant__ Kernel::Params params) {                               \
+    Kernel::run(params);                                                                  \
+  }                                                                                       \
   }
 
 namespace gemmloom::detail {
 struct Site {
   static constexpr Site here() { return {}; }
 };
+/// How many workgroups an SM must have the registers for.
+template <class Kernel>
+constexpr int residents = 1;
+template <class Kernel>
+requires requires { Kernel::residents; }
+constexpr int residents<Kernel> = Kernel::residents;
 }  // namespace gemmloom::detail
 
 #elif defined(__AMDGCN__)

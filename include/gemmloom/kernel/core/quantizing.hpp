@@ -59,7 +59,8 @@ constexpr int square_side = 128;
   X(Type, code, Type::e4m3) \
   /* It writes the codes of x, of its transpose, or both. */ \
   X(bool, along, false) X(bool, down, false) \
-  X(bool, one_scale, false) /* for the square, and not for each of the codes' rows in it */
+  X(bool, one_scale, false) /* for the square, and not for each of the codes' rows in it */ \
+  X(bool, reads_vectors, true) /* x's rows are whole, aligned ones */
 // clang-format on
 
 struct SquaresSpec {
@@ -72,7 +73,6 @@ struct SquaresParams {
     bool vectors;  // the rows of codes are contiguous and aligned
   };
   MatrixView x;
-  bool x_vectors;
   Way along, down;
   /// If there are any, each row's in x and in the codes along it. One out of range is zeros.
   Global picks;

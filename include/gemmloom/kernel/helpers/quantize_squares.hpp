@@ -26,6 +26,9 @@ class QuantizeSquares {
  public:
   using Params = SquaresParams;
   static constexpr int threads = lanes * lanes;
+  static constexpr int residents = !Q.reads_vectors ? 1
+                                   : vectors == 1   ? 3
+                                                    : 2;  // some load while others convert
   static constexpr int shared_bytes = divisors_start + lines * sizeof(Cell);
 
   GEMMLOOM_INLINE static void run(const Params& params) {
@@ -54,7 +57,7 @@ class QuantizeSquares {
       block_sync();  // before the next square's magnitudes
     } else {
       measure_lines();
-      write([](u32 line) { return bits_as<Cell>(load<Vector<u32>>(divisor_of(line))).divide; });
+      write([&](u32 line) { return bits_as<Cell>(load<Vector<u32>>(divisor_of(line))).divide; });
     }
   }
 
@@ -70,11 +73,12 @@ class QuantizeSquares {
   }
   /// `x_rows` or more if there is none.
   GEMMLOOM_INLINE u32 source_of(int row) const {
-    if (row >= params_.size.row) return ~0U;
-    return params_.picks.address == 0 ? row : load<u32>(params_.picks + i64{row} * 4);
+    const bool picks = params_.picks.address != 0, inside = row < params_.size.row;
+    const u32 picked = load_if<u32>(picks && inside, params_.picks + i64{row} * 4);
+    return !inside ? ~0U : picks ? picked : row;
   }
-  GEMMLOOM_INLINE static Shared divisor_of(u32 line) {
-    return shared_memory() + (divisors_start + (line ^ line / side % side) * u32{sizeof(Cell)});
+  GEMMLOOM_INLINE Shared divisor_of(u32 line) const {
+    return shared_ + (divisors_start + (line ^ line / side % side) * u32{sizeof(Cell)});
   }
   GEMMLOOM_INLINE float value(int row, int column) const {
     return widen<Q.input>(bits_as<Vector<Element>>(held_[row][column * vectors / side])
@@ -86,29 +90,21 @@ class QuantizeSquares {
     const int left = params_.size.column - first().column;
     GEMMLOOM_UNROLL
     for (int row = 0; row < side; ++row) sources_[row] = source_of(first().row + row);
-    const auto place = [&](int row, int column) {
-      return params_.x.at(group_, sources_[row], first().column + column);
-    };
-    if (params_.x_vectors) {
-      GEMMLOOM_UNROLL
-      for (int i = 0; i < side * vectors; ++i) {
-        const int row = i / vectors, column = i % vectors * side / vectors;
-        held_[row][i % vectors] = load_if<Vector<u32>>(
-            sources_[row] < params_.x_rows && column < left, place(row, column));
-      }
-      return;
-    }
     GEMMLOOM_UNROLL
     for (int i = 0; i < side * vectors; ++i) {
-      Vector<Element> elements;
-      GEMMLOOM_UNROLL
-      for (int j = 0; j < side / vectors; ++j) {
-        const int row = i / vectors, column = i % vectors * side / vectors + j;
-        elements.at[j] =
-            load_if<Element>(sources_[row] < params_.x_rows && column < left, place(row, column));
-      }
-      held_[i / vectors][i % vectors] = bits_as<Vector<u32>>(elements);
+      const int row = i / vectors, column = i % vectors * side / vectors;
+      const Global from = params_.x.at(group_, sources_[row], first().column + column);
+      const int count = sources_[row] < params_.x_rows ? left - column : 0;
+      held_[row][i % vectors] =
+          Q.reads_vectors ? load_if<Vector<u32>>(count > 0, from) : read_elements(from, count);
     }
+  }
+  GEMMLOOM_INLINE Vector<u32> read_elements(Global from, int count) const {
+    Vector<Element> elements;
+    GEMMLOOM_UNROLL
+    for (int i = 0; i < side / vectors; ++i)
+      elements.at[i] = load_if<Element>(i < count, from + i * params_.x.column_stride);
+    return bits_as<Vector<u32>>(elements);
   }
 
   GEMMLOOM_INLINE static float scale_of(u32 largest) {
@@ -121,10 +117,10 @@ class QuantizeSquares {
     for (int i = 0; i < side * side; ++i)
       largest = larger_magnitude(largest, value(i / side, i % side));
     largest = wave_reduce<false>(largest);
-    if (lane_index() == 0) store(shared_memory() + thread_index() / wave_lanes * 4, largest);
+    if (lane_index() == 0) store(shared_ + thread_index() / wave_lanes * 4, largest);
     block_sync();
     const float scale = scale_of(
-        wave_reduce<false>(load<u32>(shared_memory() + lane_index() % (threads / wave_lanes) * 4)));
+        wave_reduce<false>(load<u32>(shared_ + lane_index() % (threads / wave_lanes) * 4)));
     if (thread_index() == 0) {
       if (Q.along) store(params_.along.scales.at(group_, square_.row, square_.column), scale);
       if (Q.down) store(params_.down.scales.at(group_, square_.column, square_.row), scale);
@@ -143,7 +139,7 @@ class QuantizeSquares {
         of_columns.at[i % 4] = larger_magnitude(of_columns.at[i % 4], value(i / 4, four + i % 4));
       }
       const auto place = [&](u32 lane, u32 line) {
-        return shared_memory() + (lane * pitch + 4 * (line + four));
+        return shared_ + (lane * pitch + 4 * (line + four));
       };
       if (Q.along) store(place(slot().column, slot().row * side), of_rows);
       if (Q.down) store(place(slot().row, square_side + slot().column * side), of_columns);
@@ -154,7 +150,7 @@ class QuantizeSquares {
       u32 largest = 0;
       GEMMLOOM_UNROLL
       for (u32 lane = 0; lane < lanes; ++lane)
-        largest = greater(largest, load<u32>(shared_memory() + (lane * pitch + 4 * line)));
+        largest = greater(largest, load<u32>(shared_ + (lane * pitch + 4 * line)));
       const float scale = scale_of(largest);
       store(divisor_of(line), bits_as<Vector<u32>>(Cell{Divide(scale)}));
       const int own = static_cast<int>(line % square_side);
@@ -171,7 +167,14 @@ class QuantizeSquares {
   }
 
   template <class DivisorOf>
-  GEMMLOOM_INLINE void write(DivisorOf of_line) const {
+  GEMMLOOM_INLINE void write(DivisorOf of_line) {
+    // Else the elements would be kept as floats, in twice the registers.
+    GEMMLOOM_UNROLL
+    for (int i = 0; i < side * vectors; ++i) {
+      auto halves = bits_as<Vector<u64>>(held_[i / vectors][i % vectors]);
+      held_[i / vectors][i % vectors] =
+          bits_as<Vector<u32>>(Vector<u64>{{as_given(halves.at[0]), as_given(halves.at[1])}});
+    }
     const Coord at = first(), left{params_.size.row - at.row, params_.size.column - at.column};
     GEMMLOOM_UNROLL
     for (int i = 0; i < side; ++i) {
@@ -202,6 +205,7 @@ class QuantizeSquares {
   }
 
   const Params& params_;
+  const Shared shared_ = shared_memory();
   int group_;
   Coord square_;
   u32 sources_[side];

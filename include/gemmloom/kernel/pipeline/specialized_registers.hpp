@@ -35,7 +35,8 @@ constexpr int even_share(const Spec& spec) {
 
 constexpr RegisterSplit register_split(const Spec& spec) {
   const int groups = consumer_groups(spec);
-  const int sums = group_block_registers(spec) + (groups == 2 && spec.fusion.whole_inputs > 1 ? 24 : 0);
+  const int sums =
+      group_block_registers(spec) + (groups == 2 && spec.fusion.whole_inputs > 1 ? 24 : 0);
   const bool deep_codes = spec.decodes(Side::a) && spec.tile_k > 128;  // have more addresses
   const int with_even_share = groups == 3                               ? (deep_codes ? 64 : 72)
                               : spec.has_addends() && spec.all_by_tma() ? 88
