@@ -203,6 +203,13 @@ def test_a_swapped_mlp_has_second_derivatives_and_calls_backward_hooks():
     assert calls == [1]
 
 
+@pytest.mark.parametrize(("input_format", "share"), [(None, 0.02), (FP8, 0.1)])
+def test_wide_experts_which_copy_their_rows(input_format, share):
+    arguments = layer(width=4096, experts=3, dtype=torch.bfloat16)
+    found = with_gradients(partial(gemmloom.moe, input_format=input_format), arguments)
+    assert_all_near(found, with_gradients(reference, arguments), share)
+
+
 def test_frozen_quantised_experts():
     arguments = layer(hidden=32, width=32, dtype=torch.bfloat16)
     coded = {x: gemmloom.quantize(arguments[x].detach(), "mxfp4") for x in ("gate_up", "down")}

@@ -25,6 +25,8 @@ from gemmloom._ops.training import Ways, both_ways
 from gemmloom._quantized import Quantized
 from gemmloom._quantized.coding import FLOATS
 
+Picked = tuple[Array, Array]  # a factor, and any table from which the product gathers its rows
+
 
 def grouped_linear(
     x: Array | Quantized,
@@ -107,28 +109,27 @@ class GroupSums:
         if products.call["input_format"] is not None and ends.shape[0] > 0:
             self.ends, self.sources = _in_whole_blocks(ends, rows)  # no two share a scale
 
-    def ways(self, x: Array, along: bool = False, down: bool = True) -> Ways:
+    def ways(self, x: Array, along: bool, down: bool) -> Ways:
         return both_ways(self.products, x, along, down, self.sources if down else None)
 
-    def gradient(self, dtype: Any, dy: Array, x: Array, **rows: Array) -> Array:
-        """Each factor is one of `ways`, or else floats that `dy_rows` or `x_rows` picks from."""
-        factors = {"dy": dy, "x": x}
-        if self.sources is not None and rows:
-            ((name, table),) = rows.items()
-            picks = kind_of(table).library(table).cat([table, table.new_full((1,), -1)])
-            name, rows = name.removesuffix("_rows"), {}
-            factors[name] = both_ways(
-                self.products, factors[name], along=False, picks=picks[self.sources]
-            ).down
-        return self.products.run(
-            GROUPED_WEIGHT_GRAD, **factors, **rows, offsets=self.ends, out_dtype=dtype
-        )
+    def picked(self, x: Array, rows: Array = None) -> Picked:
+        """A factor of `gradient`, from the `rows` of `x`, or from all."""
+        if self.sources is None:
+            return x, rows
+        picks = self.sources
+        if rows is not None:
+            picks = kind_of(rows).library(rows).cat([rows, rows.new_full((1,), -1)])[picks]
+        return both_ways(self.products, x, along=False, picks=picks).down, None
+
+    def gradient(self, dtype: Any, dy: Picked, x: Picked) -> Array:
+        factors = {"dy": dy[0], "dy_rows": dy[1], "x": x[0], "x_rows": x[1]}
+        return self.products.run(GROUPED_WEIGHT_GRAD, **factors, offsets=self.ends, out_dtype=dtype)
 
 
 def _of_weights(sums: Sums, grad: Array, x: Array) -> Array:
     if sums.call["counts"] is None:
         groups = GroupSums(sums, sums.call["offsets"], x.shape[0])
-        return groups.gradient(x.dtype, groups.ways(grad).down, groups.ways(x).down)
+        return groups.gradient(x.dtype, groups.picked(grad), groups.picked(x))
     inside = _rows_in_groups(sums.call, x)
     dy, rows = (both_ways(sums, each.where(inside, 0), along=False).down for each in (grad, x))
     return weight_gradient(sums, dy, rows, x.dtype)

@@ -3,7 +3,7 @@
 The hidden values are weighed before the down product, so that its result is never needed again.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
@@ -17,6 +17,11 @@ from gemmloom._ops.op import Call, Products, arrays_in, mapped
 from gemmloom._ops.training import as_weight
 from gemmloom._quantized import Quantized
 from gemmloom.torch._finish import SLOPES, activated, finished, keeping_sums
+
+
+# A product gathers each row again for each of its tiles across. From this width on, a copy that is
+# dropped afterwards costs less.
+_WIDE = 4096
 
 
 def moe_in_steps(call: Call, products: Products) -> Tensor:
@@ -64,6 +69,13 @@ def _multiply(products: Products, layer: Call, x: Any, weights: Any, **options: 
     return products.run_all(GROUPED_LINEAR, x=x, weights=weights, **options)
 
 
+def _by_choices(layer: Call, x: Tensor) -> tuple[Tensor, Tensor | None]:
+    """A row for each token, and the table that picks from those; or the picked rows, and None."""
+    if layer["down"].shape[2] < _WIDE:
+        return x, layer["tokens"]
+    return x[layer["tokens"]], None
+
+
 def _is_fused(products: Products, layer: Call) -> bool:
     """Whether epilogues apply the activation and its gradient."""
     return type(layer["activation"]) is not Epilogue and products.call["gate"] != "interleaved"
@@ -75,10 +87,9 @@ def _hidden(products: Products, layer: Call, sums: Tensor) -> Tensor:
 
 
 def _through_down(
-    products: Products, layer: Call, sums: Tensor, grad: Tensor, weights: Tensor
+    products: Products, layer: Call, sums: Tensor, multiply: Callable[..., Any]
 ) -> tuple[Tensor, Tensor, dict[int, Tensor]]:
     """The hidden values again, the sums' gradient, and by their ids those of other leaves."""
-    multiply = partial(_multiply, products, layer, grad, weights, rows=layer["tokens"])
     shares, activation = layer["shares"], layer["activation"]
     if not _is_fused(products, layer):
         with torch.enable_grad():
@@ -114,7 +125,8 @@ class _Layer(torch.autograd.Function):
         if bias is not None and bias.dtype != x.dtype:
             bias = bias.float()
         multiply = partial(_multiply, products, layer)
-        first = partial(multiply, x, layer["gate_up"], bias=bias, rows=layer["tokens"])
+        x, rows = _by_choices(layer, x)
+        first = partial(multiply, x, layer["gate_up"], bias=bias, rows=rows)
         if _is_fused(products, layer):
             gate, activation = products.call["gate"], layer["activation"]
             hidden, sums = first(**keeping_sums(gate, activation, share=layer["shares"]) or {})
@@ -141,11 +153,14 @@ class _Layer(torch.autograd.Function):
             return getattr(layer[name], "requires_grad", False)
 
         down, groups = transposed(layer["down"]), GroupSums(products, ends, tokens.shape[0])
-        hidden, of_sums, grads = _through_down(products, layer, sums.detach(), grad, down)
+        grad, picks = _by_choices(layer, grad)
+        multiply = partial(_multiply, products, layer, grad, down, rows=picks)
+        hidden, of_sums, grads = _through_down(products, layer, sums.detach(), multiply)
         if is_wanted("down"):
-            hidden = groups.ways(hidden).down
-            grads[id(layer["down"])] = groups.gradient(x.dtype, grad, hidden, dy_rows=tokens)
-        del hidden, down
+            factors = groups.picked(grad, picks), groups.picked(hidden)
+            grads[id(layer["down"])] = groups.gradient(x.dtype, *factors)
+            del factors
+        del hidden, down, grad, multiply
         if is_wanted("gate_up_bias"):
             bias, ones = layer["gate_up_bias"], of_sums.new_ones(of_sums.shape[0], 1)
             by_expert = products.run(
@@ -160,5 +175,6 @@ class _Layer(torch.autograd.Function):
             (grads[id(x)],) = _multiply(products, layer, rows.along, weights, **options)
             del weights
         if is_wanted("gate_up"):
-            grads[id(layer["gate_up"])] = groups.gradient(x.dtype, rows.down, x, x_rows=tokens)
+            factors = (rows.down, None), groups.picked(*_by_choices(layer, x))
+            grads[id(layer["gate_up"])] = groups.gradient(x.dtype, *factors)
         return None, None, *[grads.get(id(leaf)) for leaf in leaves]

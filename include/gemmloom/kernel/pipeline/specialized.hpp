@@ -74,16 +74,16 @@ struct SpecializedPipeline {
            (spec.all_by_tma() && !copies_scales(spec) ? 0 : loading_lanes(spec)) +
            (converts_scales(spec) ? loading_lanes(spec) : 0);
   }
-  /// Where lanes read what other lanes stored, each arrives for itself: compute-sanitizer does not
-  /// let one lane speak for its wave.
+  /// Where lanes read scales that other lanes wrote, each arrives for itself: compute-sanitizer
+  /// does not let one lane speak for its wave.
   static constexpr int emptiers(const Spec& spec) {
-    if (!converts_scales(spec)) return spec.waves() * spec.suppliers();
+    if (!spec.stages_scales()) return spec.waves() * spec.suppliers();
     return spec.tile_threads() + (spec.suppliers() > 1 ? spec.waves() * spec.suppliers() : 0);
   }
   template <class Parts>
   GEMMLOOM_INLINE static void release(const Parts& parts, Mbarrier empty) {
-    if constexpr (converts_scales(Parts::spec)) empty.arrive();
-    if constexpr (!converts_scales(Parts::spec) || Parts::spec.suppliers() > 1)
+    if constexpr (Parts::spec.stages_scales()) empty.arrive();
+    if constexpr (!Parts::spec.stages_scales() || Parts::spec.suppliers() > 1)
       parts.tell_suppliers(empty);
   }
 
