@@ -11,7 +11,7 @@ import statistics
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from multiprocessing.connection import Connection
 from typing import Any
@@ -85,7 +85,8 @@ def serve(pipe: Connection, flags: Any, job: Job, side: str, cache: str | None) 
     torch.cuda.empty_cache()
     cores = sorted(os.sched_getaffinity(0))[-4:]  # the same for each side, since cores differ
     for thread in os.listdir("/proc/self/task"):
-        os.sched_setaffinity(int(thread), cores)
+        with suppress(ProcessLookupError):  # it has ended since
+            os.sched_setaffinity(int(thread), cores)
     pipe.send("ready")
     while request := pipe.recv():
         pipe.send(request(found))
