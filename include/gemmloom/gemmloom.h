@@ -205,6 +205,7 @@ typedef struct gemmloom_options {
   const gemmloom_view* group_sizes;
   /// Null, or one contiguous row of M int32s: row i of D comes from row `a_rows[i]` of A, which may
   /// then have any number. They are clamped to A's rows.
+  /// With groups of depth it has K, which pick A's columns.
   const gemmloom_view* a_rows;
   /// Null, or a format to which A is first quantised, in blocks of one row as deep as B's.
   /// With FP8, so is a B of floats, in blocks of 128x128.

@@ -32,7 +32,7 @@ void for_each_height(const std::string& place, Heights heights,
 
 bool is_only_compiled(const Fields& fields) {
   return helper_rows.contains(word(fields, "op", "")) ||
-         std::ranges::any_of(std::array{"fold", "listed", "outputs", "scatter"},
+         std::ranges::any_of(std::array{"fold", "listed", "epilogue_outputs", "scattered_rows"},
                              [&](const char* column) { return fields.contains(column); });
 }
 

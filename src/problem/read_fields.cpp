@@ -73,7 +73,7 @@ Epilogue::Tensor parse_tensor(const std::string& text, const View& d) {
 Epilogue parse_epilogue(const Fields& fields, const View& d) {
   Epilogue epilogue;
   if (fields.contains("expression")) epilogue.expression = fields.at("expression");
-  for (const std::string_view column : {"tensors", "outputs"}) {
+  for (const std::string_view column : {"tensors", "epilogue_outputs"}) {
     if (!fields.contains(column)) continue;
     for (const std::string& text : split_list(fields.find(column)->second)) {
       const auto [name, view] = parse_tensor(text, d);
@@ -90,13 +90,14 @@ std::vector<ScatterAxis> parse_scatter(const std::string& text, int64_t m) {
   std::vector<ScatterAxis> axes;
   double rows = 1, reach = 0;
   for (std::size_t i = 0; i + 1 < parts.size(); i += 2) {
-    axes.push_back({parse_count(parts[i], "scatter"), parse_count(parts[i + 1], "scatter")});
+    axes.push_back(
+        {parse_count(parts[i], "scattered_rows"), parse_count(parts[i + 1], "scattered_rows")});
     rows *= static_cast<double>(axes.back().count);
     reach += static_cast<double>(axes.back().count - 1) * static_cast<double>(axes.back().step);
   }
   if (parts.size() % 2 != 0 || axes.size() > 1 + Fold::max_axes || rows != static_cast<double>(m) ||
       m == 0 || reach > max_extent)
-    fail("scatter must be as a recording has it");
+    fail("scattered_rows must be as a recording has it");
   return axes;
 }
 
@@ -199,7 +200,8 @@ Workload parse_product(const Fields& fields) {
   if (fields.contains("fold")) {
     workload.problem = describe(parse_fold(fields.at("fold")), a, b, d, options);
   }
-  if (fields.contains("scatter")) workload.problem.scatter = parse_scatter(fields.at("scatter"), m);
+  if (fields.contains("scattered_rows"))
+    workload.problem.scatter = parse_scatter(fields.at("scattered_rows"), m);
   for (const auto& [name, grid] : {std::pair("a_scale_offset", &workload.problem.a_scales),
                                    {"b_scale_offset", &workload.problem.b_scales}})
     grid->values.aligned = grid->values.aligned && offset(fields, name) == 0;

@@ -242,7 +242,7 @@ TEST(WideGroups, HaveNoRace) {
         with(by_depth, {{"gather", "31"}})},
        {"swap=0,tile=64x64x64,stages=2,cluster=1x1,reduction=none", with(by_rows, gate_gradient)},
        {"tile=64x64x64,stages=2,cluster=1x1,reduction=none",
-        {{"m", "90"}, {"n", "144"}, {"k", "200"}, {"scatter", "9/2/10/36"}}},
+        {{"m", "90"}, {"n", "144"}, {"k", "200"}, {"scattered_rows", "9/2/10/36"}}},
        {"pipeline=pingpong,tile=32x32x32,split_k=2,reduction=workspace", masked, "mi300x"}},
       [](const check::Subject& /*subject*/, const check::Report& report) {
         EXPECT_FALSE(report.syncs.empty());

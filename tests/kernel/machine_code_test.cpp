@@ -99,7 +99,7 @@ TEST_F(MachineCode, TrainingsKernelsAreClean) {
     }
   }
   add_choice(h100, square(with(routed, {{"grouping", "depth"}, {"layout", "cr"}})));
-  add_choice(h100, square({{"scatter", "64/2/64/256"}}));
+  add_choice(h100, square({{"scattered_rows", "64/2/64/256"}}));
   expect_clean();
   for (const detail::SquaresSpec& spec : {detail::SquaresSpec{.along = true, .down = true},
                                           {.along = true, .one_scale = true},

@@ -319,9 +319,7 @@ def test_experts_in_fp8():
 
 @pytest.mark.parametrize("kind", ["qwen3_moe", "gpt_oss"])
 @pytest.mark.parametrize(
-    ("options", "share"),
-    [({}, 0.05), ({"precision": "exact"}, 0.05), ({"input_format": FP8}, 0.25)],
-    ids=str,
+    ("options", "share"), [({"precision": "exact"}, 0.05), ({"input_format": FP8}, 0.25)], ids=str
 )
 def test_a_swapped_model_trains(kind, options, share, capsys):
     def gradients(model):
@@ -333,6 +331,22 @@ def test_a_swapped_model_trains(kind, options, share, capsys):
     assert_near(gradients(ours), gradients(stock), share)
     report = capsys.readouterr().err
     assert ("set FP8 in 1" in report and "output head" in report) == ("input_format" in options)
+
+
+@pytest.mark.parametrize("is_large", [False, True])
+def test_by_default_only_large_eager_experts_train_through_moe(is_large, monkeypatch):
+    def gradients(model):
+        with torch.profiler.profile() as seen:
+            model.train()(TOKENS, labels=TOKENS).loss.backward()
+        ours = any("gemmloom::moe" in event.name for event in seen.events())
+        return ours, torch.cat([x.grad.flatten() for x in model.parameters()])
+
+    if is_large:
+        monkeypatch.setattr(gemmloom.torch._policy, "_LEAST_EAGER_WORK", 40 * 128 * 64)
+    monkeypatch.setenv("GEMMLOOM_EMULATE", "1")
+    ours, found = gradients(gemmloom.torch.swap_linears(small("qwen3_moe"), quiet=True))
+    assert ours == is_large
+    assert_near(found, gradients(small("qwen3_moe"))[1], 0.05)
 
 
 def test_lora_on_frozen_weights_in_fp8():

@@ -23,12 +23,12 @@ const Fields swiglu{{"gate", "halves"}, {"activation", "silu"}};
 inline const Fields kept_gate{{"gate", "halves"},
                               {"expression", "g = gate; u = up; silu(gate) * up * share"},
                               {"tensors", "share:Mx1"},
-                              {"outputs", "g:MxN:bf16,u:MxN:bf16"}};
+                              {"epilogue_outputs", "g:MxN:bf16,u:MxN:bf16"}};
 inline const Fields gate_gradient{
     {"expression",
      "of_g = acc * share * u * (sigmoid(g) * (1 + g * (1 - sigmoid(g)))); "
      "of_u = acc * share * silu(g); of_share = acc * (silu(g) * u); silu(g) * u * share"},
     {"tensors", "g:MxN:bf16,u:MxN:bf16,share:Mx1"},
-    {"outputs", "of_g:MxN:bf16,of_u:MxN:bf16,of_share:MxN:bf16"}};
+    {"epilogue_outputs", "of_g:MxN:bf16,of_u:MxN:bf16,of_share:MxN:bf16"}};
 
 }  // namespace gemmloom::tests

@@ -30,7 +30,7 @@ class Experts(Swapped):
         x, ids, shares = arguments
         others = weights[1], shares, *self._biases()
         tensors = x, weights[0], *others
-        trains = trains_faster(*tensors) and not is_transformed(*tensors)
+        trains = trains_faster(x, ids.numel(), *tensors[1:]) and not is_transformed(*tensors)
         if x.dim() != 2 or not (trains or takes(self._gemmloom_options, *tensors)):
             return super().forward(*arguments)
         if self._gemmloom_transposed:

@@ -14,6 +14,8 @@ from gemmloom.torch import _compat
 FLOATS = torch.bfloat16, torch.float16, torch.float32, torch.float64
 # cuBLAS is level or ahead in float32 and float64, and in tf32 level in the layout of a layer.
 FASTER_TYPES = FLOATS[:2]
+# Multiply-adds in gate_up. With fewer, an eager step waits for the host, and ours waits longer.
+_LEAST_EAGER_WORK = 2**37
 # Other subclasses, such as quantised weights, work by intercepting PyTorch's own operators.
 _DENSE_TYPES = ("Parameter", "Tensor", "DTensor", "FakeTensor", "FunctionalTensor")
 
@@ -84,7 +86,7 @@ def takes(options: dict[str, Any], x: Any, weight: Any, *others: Tensor | None) 
     )
 
 
-def trains_faster(x: Any, weight: Any, *others: Tensor | None) -> bool:
+def trains_faster(x: Any, choices: int, weight: Any, *others: Tensor | None) -> bool:
     """Whether experts that need a gradient gain by `moe`."""
     return (
         type(x) is Tensor
@@ -92,4 +94,5 @@ def trains_faster(x: Any, weight: Any, *others: Tensor | None) -> bool:
         and needs_gradient(x, weight, *others)
         and product_type(x) == product_type(weight) in FASTER_TYPES
         and is_tuned(x.device)
+        and (is_dynamo_compiling() or choices * weight.shape[1:].numel() >= _LEAST_EAGER_WORK)
     )
