@@ -285,8 +285,9 @@ class Jobs:
         text = torch.tensor(list(b"".join(x.read_bytes() for x in pages)), device=self.device)
         model = self._changed(self._model(2).float().train())
         steps, rows, losses = max(300 // self.shrink, 2), max(32 // self.shrink, 1), []
-        optimizer = torch.optim.AdamW(model.parameters(), 2e-3)
-        schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, steps)
+        optimizer = torch.optim.AdamW(model.parameters())
+        # With no warm-up or clipping, mere rounding moves the last loss by over 1%.
+        schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 1e-3, steps, cycle_momentum=False)
         windows = (text % model.config.vocab_size).unfold(0, 128, 1)
         for _ in range(steps):
             tokens = windows[torch.randint(len(windows), (rows,))]
@@ -294,6 +295,7 @@ class Jobs:
                 loss = model(tokens, labels=tokens, use_cache=False).loss
             optimizer.zero_grad()
             loss.backward()
+            torch.nn.utils.clip_grad_norm_(model.parameters(), 1)
             optimizer.step()
             schedule.step()
             losses.append(loss.item())
