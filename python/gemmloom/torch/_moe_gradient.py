@@ -18,7 +18,6 @@ from gemmloom._ops.training import as_weight
 from gemmloom._quantized import Quantized
 from gemmloom.torch._finish import SLOPES, activated, finished, keeping_sums
 
-
 # A product gathers each row again for each of its tiles across. From this width on, a copy that is
 # dropped afterwards costs less.
 _WIDE = 4096
