@@ -84,7 +84,7 @@ FORMATS: dict[str, tuple[Any, Callable[[Tensor], tuple[Any, dict[str, Any]]], fl
 
 
 def normal(rows: int, columns: int, depth: int = 1) -> Tensor:
-    return torch.randn(rows, columns, device=DEVICE, dtype=torch.bfloat16) * depth**-0.5
+    return torch.randn(rows, columns, device=DEVICE, dtype=torch.bfloat16).mul(depth**-0.5)
 
 
 class Served:
@@ -132,7 +132,8 @@ class Served:
 
     def _checkpoint(self) -> Iterator[tuple[str, Tensor]]:
         torch.manual_seed(0)
-        hidden, parts = self.config.hidden_size, {}
+        hidden = self.config.hidden_size
+        parts: dict[str, Tensor] = {}
         for name, (n, k) in self._shapes().items():
             self.values[name], stored = self.store(normal(n, k, k))
             parts |= {f"{name}.{part}": tensor for part, tensor in stored.items()}
@@ -152,7 +153,7 @@ class Served:
 
     def _mixture(self, x: Tensor, shares: Tensor, ids: Tensor) -> Tensor:
         y = torch.zeros_like(x, dtype=torch.float32)
-        for expert in ids.unique().tolist():
+        for expert in torch.unique(ids).tolist():
             token, choice = torch.where(ids == expert)
             gate, up = (
                 self._product(x[token], f"mlp.experts.{expert}.{n}") for n in ("gate", "up")
@@ -195,9 +196,10 @@ class Served:
                 results = call_all()
             replay = lambda inputs=pairs: graph.replay()  # type: ignore[assignment, misc] # noqa: E731
             replay()
-        side = pairing.Side(call_all, (), 0, self.limit)
         for index in range(-len(pairs) // len(layers), 0):
-            pairing.verify(f"a layer at {tokens} tokens", side, results[index], pairs[index][1]())
+            call, reference = pairs[index]
+            side = pairing.Side(call, (), 0, self.limit)
+            pairing.verify(f"a layer at {tokens} tokens", side, results[index], reference())
         return Turn(replay, 1 if self.shrink else 8 if tokens > 128 else 24)
 
     def layers(self) -> dict[str, Turn]:

@@ -82,7 +82,8 @@ def _is_fused(products: Products, layer: Call) -> bool:
 
 def _hidden(products: Products, layer: Call, sums: Tensor) -> Tensor:
     values = finished(sums, products.call["gate"], layer["activation"])
-    return (values * layer["shares"]).to(sums.dtype)
+    shares: Tensor = layer["shares"]
+    return (values * shares).to(sums.dtype)
 
 
 def _through_down(
