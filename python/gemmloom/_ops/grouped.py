@@ -78,7 +78,7 @@ def _int32(sizes: Any, name: str) -> Any:
     return kind.cast(kind.clamped(sizes, 0, 2**31 - 1), "int32")
 
 
-def _rows_in_groups(call: Call, rows: Array) -> Array:
+def rows_in_groups(call: Call, rows: Array) -> Array:
     """A mask that broadcasts to x and to the result."""
     counts, offsets = call["counts"], call["offsets"]
     if counts is not None:
@@ -130,7 +130,7 @@ def _of_weights(sums: Sums, grad: Array, x: Array) -> Array:
     if sums.call["counts"] is None:
         groups = GroupSums(sums, sums.call["offsets"], x.shape[0])
         return groups.gradient(x.dtype, groups.picked(grad), groups.picked(x))
-    inside = _rows_in_groups(sums.call, x)
+    inside = rows_in_groups(sums.call, x)
     dy, rows = (both_ways(sums, each.where(inside, 0), along=False).down for each in (grad, x))
     return weight_gradient(sums, dy, rows, x.dtype)
 
@@ -170,7 +170,7 @@ GROUPED_LINEAR = Op(
     },
     ("out_dtype", "gate", "input_format", "out_format", "outputs", *LIMITS),
     _grouped_shapes,
-    Rules((_of_x, _of_weights), _add_bias, _rows_in_groups),
+    Rules((_of_x, _of_weights), _add_bias, rows_in_groups),
 )  # fmt: skip
 
 
@@ -198,20 +198,8 @@ def grouped_weight_grad(
     """
     dy, x, offsets = _values(dy, x), _values(x, dy), _int32(offsets, "offsets")
     arguments = (
-        dy,
-        x,
-        offsets,
-        c,
-        None,
-        None,
-        out,
-        out_dtype,
-        alpha,
-        beta,
-        precision,
-        config,
-        max_sms,
-    )
+        dy, x, offsets, c, None, None, out, out_dtype, alpha, beta, precision, config, max_sms,
+    )  # fmt: skip
     return kind_of(dy).run(GROUPED_WEIGHT_GRAD, arguments)[0]
 
 

@@ -157,7 +157,7 @@ def has_hooks(module: nn.Module) -> bool:
 
 
 def has_any_hooks(module: nn.Module) -> bool:
-    """The same, where one is."""
+    """Whether calling it does more than its class's forward, where a gradient is needed."""
     return has_hooks(module) or bool(
         module._backward_hooks
         or module._backward_pre_hooks

@@ -1,7 +1,7 @@
 """A gate, an activation or an expression, where a gradient is needed."""
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -67,6 +67,17 @@ def keeping_sums(gate: str | None, activation: Any, **factors: Tensor) -> Call |
     return {"gate": gate, "activation": Epilogue(text, **inputs), "outputs": "|".join(outputs)}
 
 
+def needed_gradients(
+    y: Tensor, inputs: Sequence[Any], needs: Sequence[bool], grad: Tensor, nests: bool
+) -> list[Tensor | None]:
+    """One for each input, or None. If it `nests`, they can be differentiated again."""
+    if not y.requires_grad:
+        return [None] * len(needs)
+    wanted = [x for x, need in zip(inputs, needs, strict=True) if need]
+    found = iter(torch.autograd.grad(y, wanted, grad, create_graph=nests, allow_unused=True))
+    return [next(found) if need else None for need in needs]
+
+
 class Finished(torch.autograd.Function):
     """The gradient of `finished` and a residual, whose result a kernel has given."""
 
@@ -79,21 +90,16 @@ class Finished(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         (gate, outline, sides), needs = ctx.how, ctx.needs_input_grad[3:]
-        found: Any = [grad]
+        found = [grad if need else None for need in needs]
         if any(needs) and (gate is not None or outline is not None):
             nests = torch.is_grad_enabled()
             with torch.enable_grad():
                 inputs = [x.view_as(x) for x in ctx.saved_tensors]  # their gradients stop here
                 sums, *tensors = inputs
                 y = finished(sums, gate, mapped(outline, lambda _: tensors.pop(0)), sides)
-            wanted = [x for x, need in zip(inputs, needs, strict=True) if need]
-            found = [None] * len(wanted)
-            if y.requires_grad:
-                found = list(
-                    torch.autograd.grad(y, wanted, grad, create_graph=nests, allow_unused=True)
-                )
+            found = needed_gradients(y, inputs, needs, grad, nests)
         of_residual = grad.sum_to_size(ctx.residual_shape) if ctx.needs_input_grad[2] else None
-        return None, None, of_residual, *[found.pop(0) if need else None for need in needs]
+        return None, None, of_residual, *found
 
 
 def finished(

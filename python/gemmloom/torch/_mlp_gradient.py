@@ -12,7 +12,7 @@ from gemmloom._ops.training import both_ways
 from gemmloom.torch import _compat
 from gemmloom.torch._autograd import is_transformed
 from gemmloom.torch._dispatch import PLAIN_TYPES
-from gemmloom.torch._finish import SLOPES, activated, finished
+from gemmloom.torch._finish import SLOPES, activated, finished, needed_gradients
 from gemmloom.torch._layers import Layer
 from gemmloom.torch._operators import LIBRARY, Products
 from gemmloom.torch._policy import FASTER_TYPES, needs_gradient, product_type
@@ -60,13 +60,8 @@ def _nested(ctx: Any, grad: Tensor, saved: list[Any]) -> list[Tensor | None]:
         weight, bias = parameters[index::3]
         return ctx.products.run(PRODUCT, a=rows, b=weight, bias=bias, linear=True)
 
-    y, needs = (
-        layer(2, finished(layer(0, x), None, ctx.activation) * layer(1, x)),
-        ctx.needs_input_grad[2:],
-    )
-    wanted: Any = [each for each, need in zip(inputs, needs, strict=True) if need]
-    found = iter(torch.autograd.grad(y, wanted, grad, create_graph=True))
-    return [next(found) if need else None for need in needs]
+    y = layer(2, finished(layer(0, x), None, ctx.activation) * layer(1, x))
+    return needed_gradients(y, inputs, ctx.needs_input_grad[2:], grad, nests=True)
 
 
 class _Mlp(torch.autograd.Function):

@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from gemmloom._epilogue import Epilogue
-from gemmloom._ops.grouped import GROUPED_LINEAR, GROUPED_WEIGHT_GRAD, GroupSums
+from gemmloom._ops.grouped import GROUPED_LINEAR, GROUPED_WEIGHT_GRAD, GroupSums, rows_in_groups
 from gemmloom._ops.op import Call, Products, arrays_in, mapped
 from gemmloom._ops.training import as_weight
 from gemmloom._quantized import Quantized
@@ -112,7 +112,7 @@ def _through_down(
         activation=Epilogue(text, **halves, share=shares), outputs=listed
     )
     # Outputs are not written in rows that have no expert.
-    has_expert = torch.arange(sums.shape[0], device=sums.device)[:, None] < layer["ends"][-1]
+    has_expert = rows_in_groups({"offsets": layer["ends"], "counts": None}, sums)
     of_shares = [x.sum(1, True, dtype=torch.float32).where(has_expert, 0) for x in terms]
     return hidden, of_sums, {id(shares): x for x in of_shares}
 
