@@ -3,6 +3,7 @@
 
 #include "gemmloom/kernel/block/narrow_block.hpp"
 #include "gemmloom/kernel/block/promoting_block.hpp"
+#include "gemmloom/kernel/block/transposed_chunk.hpp"
 
 namespace gemmloom::detail {
 

@@ -1,24 +1,10 @@
 // Applies a user's expression to a lane's sums: loads its inputs, and stores its outputs.
 #pragma once
 
-#include "gemmloom/kernel/arch/convert.hpp"
-#include "gemmloom/kernel/arch/lanes.hpp"
-#include "gemmloom/kernel/core/params.hpp"
 #include "gemmloom/kernel/epilogue/expression.hpp"
+#include "gemmloom/kernel/epilogue/traded_vectors.hpp"
 
 namespace gemmloom::detail {
-
-/// A load or a store costs as many clocks as it touches rows, however little it takes of each. So
-/// where sums lie as wgmma's, four lanes each move eight columns, and trade pairs.
-constexpr bool trades_vectors(const Spec& spec, Type type) {
-  return spec.family().asynchronous && bytes_of(type) == 2 && !spec.swap;
-}
-/// From the lane's first sum to its vector `i`.
-GEMMLOOM_INLINE Coord traded_vector(int i) {
-  return {i % 2 * 8, i / 2 * 32 + static_cast<int>(lane_index() % 4) * 6};
-}
-/// The sum that meets element `j` of that, once traded.
-constexpr int traded_sum(int i, int j) { return i / 2 * 16 + j / 2 * 4 + i % 2 * 2 + j % 2; }
 
 template <Spec S, int Index = 0>
 GEMMLOOM_INLINE void prefetch_inputs(const FusionParams& fusion, int group, Coord at) {
@@ -88,25 +74,15 @@ struct Evaluation {
     return view.at(group, first.row, first.column) +
            (step.row * view.row_stride + step.column * view.column_stride);
   }
-  template <int Index>
-  GEMMLOOM_INLINE Global vector_place(int i) const {
-    const MatrixView& view = fusion.tensors[Index];
-    const Coord at = first + traded_vector(0);
-    return view.at(group, at.row, 0) + i64{at.column} * 2 + i % 2 * 8 * view.row_stride +
-           i / 2 * 64;
+  GEMMLOOM_INLINE TradedVectors vectors_of(int index) const {
+    return {fusion.tensors[index], edge, group, first};
   }
 
-  /// All at once, since no load can pass a store.
   template <int Index>
   GEMMLOOM_INLINE void load_vectors(Vectors& vectors) const {
     if constexpr (Index < User::count) {
-      if constexpr (trades(Index) && !User::tensors[Index].written) {
-        GEMMLOOM_UNROLL
-        for (int i = 0; i < Count / 8; ++i) {
-          vectors[Index][i] =
-              load_if<Vector<u32>>(inside(traded_vector(i)), vector_place<Index>(i));
-        }
-      }
+      if constexpr (trades(Index) && !User::tensors[Index].written)
+        vectors_of(Index).load(vectors[Index]);
       load_vectors<Index + 1>(vectors);
     }
   }
@@ -116,9 +92,7 @@ struct Evaluation {
     if constexpr (Index < User::count) {
       constexpr TensorUse use = User::tensors[Index];
       if constexpr (!use.written && trades(Index)) {
-        Vector<u32>& pairs = vectors[Index][done / 8];
-        transpose_in_quads(pairs.at);
-        const auto terms = bits_as<Vector<Stored<use.type>>>(pairs);
+        const auto terms = traded<use.type>(vectors[Index][done / 8]);
         GEMMLOOM_UNROLL
         for (int i = 0; i < batch; ++i) elements[i][Index] = widen<use.type>(terms.at[i]);
       } else if constexpr (!use.written) {
@@ -161,8 +135,7 @@ struct Evaluation {
         GEMMLOOM_UNROLL
         for (int i = 0; i < batch; i += 2)
           pairs.at[i / 2] = narrow_pair<use.type>(elements[i][Index], elements[i + 1][Index]);
-        transpose_in_quads(pairs.at);
-        store_if(inside(traded_vector(done / 8)), vector_place<Index>(done / 8), pairs);
+        vectors_of(Index).trade_and_store(done / 8, pairs);
       } else if constexpr (use.written) {
         GEMMLOOM_UNROLL
         for (int i = 0; i < lesser(batch, Count - done); ++i) {

@@ -120,16 +120,10 @@ struct Finish {
   GEMMLOOM_INLINE void add_vectors(Value (&sums)[Count], const MatrixView& view, Value factor,
                                    int group, Coord first) const {
     Vector<u32> pairs[Count / 8];
+    TradedVectors{view, factor == 0 ? Coord{} : edge(), group, first}.load(pairs);
     GEMMLOOM_UNROLL
     for (int i = 0; i < Count / 8; ++i) {
-      const Coord at = first + traded_vector(i);
-      pairs[i] = load_if<Vector<u32>>(factor != 0 && inside(at),
-                                      view.at(group, at.row, 0) + at.column * 2);
-    }
-    GEMMLOOM_UNROLL
-    for (int i = 0; i < Count / 8; ++i) {
-      transpose_in_quads(pairs[i].at);
-      const auto terms = bits_as<Vector<Element>>(pairs[i]);
+      const auto terms = traded<addend>(pairs[i]);
       GEMMLOOM_UNROLL
       for (int j = 0; j < 8; ++j) {
         Value& sum = sums[traded_sum(i, j)];
