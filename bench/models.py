@@ -30,7 +30,7 @@ TRAINED = ["swap", "fp8_training"]
 UNTIMED = {
     (ROUTED, "expert_memory"): TRAINED,
     (MIXTRAL, "expert_memory"): TRAINED,
-    (SMALL, "learning"): TRAINED,
+    (SMALL, "learning"): ["always", "fp8_training"],  # by default, it would train on PyTorch
 }
 STEADY = {
     (DENSE, "decode"): QUANTISED,
