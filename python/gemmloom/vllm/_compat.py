@@ -12,7 +12,6 @@ from vllm.model_executor.kernels.linear.fp8.block_base import Fp8BlockLinearKern
 from vllm.model_executor.layers.fused_moe.fused_moe_method_base import FusedMoEMethodBase
 from vllm.model_executor.layers.fused_moe.routed_experts import RoutedExperts
 from vllm.model_executor.layers.linear import LinearBase, UnquantizedLinearMethod
-from vllm.model_executor.layers.quantization.input_quant_fp8 import QuantFP8
 from vllm.model_executor.layers.quantization.utils import quant_utils
 from vllm.model_executor.layers.vocab_parallel_embedding import (
     ParallelLMHead,
@@ -26,7 +25,6 @@ from vllm.scalar_type import scalar_types
 __all__ = [
     "Fp8BlockLinearKernel",
     "FusedMoEMethodBase",
-    "QuantFP8",
     "UnquantizedEmbeddingMethod",
     "UnquantizedLinearMethod",
     "current_platform",

@@ -89,21 +89,10 @@ class GemmloomFp8Kernel(_Kernel, kernels.Fp8LinearKernel):
 
 
 class GemmloomFp8BlockKernel(_Kernel, _compat.Fp8BlockLinearKernel):
-    scheme = "block FP8"
+    """Activations come as floats, unless the layer before has quantised them."""
 
-    def __init__(self, config: Any) -> None:
-        super().__init__(config)
-        self.blocks = [
-            tuple(key.scale.group_shape)
-            for key in (config.activation_quant_key, config.weight_quant_key)
-        ]
-        # Neighbouring lanes read the scales of neighbouring rows.
-        self.quant_fp8 = _compat.QuantFP8(
-            static=False,
-            group_shape=config.activation_quant_key.scale.group_shape,
-            use_ue8m0=config.activation_scale_ue8m0,
-            column_major_scales=True,
-        )
+    scheme = "block FP8"
+    apply_input_quant = False  # ours takes half the time of vLLM's
 
     @classmethod
     def can_implement(cls, config: Any) -> Verdict:
@@ -116,8 +105,13 @@ class GemmloomFp8BlockKernel(_Kernel, _compat.Fp8BlockLinearKernel):
         return key if key == quant_utils.kFp8Dynamic128Sym else None
 
     def apply_block_scaled_mm(self, A: Tensor, B: Tensor, As: Tensor, Bs: Tensor) -> Any:
-        x = Quantized(A, As, format="fp8_e4m3", block=self.blocks[0])
-        weight = Quantized(B, Bs, format="fp8_e4m3", block=self.blocks[1])
+        block = tuple(self.config.weight_quant_key.scale.group_shape)
+        weight = Quantized(B, Bs, format="fp8_e4m3", block=block)
+        if A.dtype != torch.float8_e4m3fn:
+            return gemmloom.linear(
+                A, weight, input_format="fp8_e4m3", out_dtype=self.config.out_dtype
+            )
+        x = Quantized(A, As, format="fp8_e4m3", block=(1, block[1]))
         return gemmloom.linear(x, weight, out_dtype=self.config.out_dtype)
 
 

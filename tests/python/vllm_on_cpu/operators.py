@@ -9,6 +9,7 @@ from vllm.distributed import get_tensor_model_parallel_rank
 from vllm.model_executor.kernels import linear
 from vllm.model_executor.layers.fused_moe.modular_kernel import FusedMoEExperts
 from vllm.model_executor.layers.fused_moe.runner.moe_runner import MoERunner
+from vllm.model_executor.layers.fusion import fused_act_quant as fused
 from vllm.model_executor.layers.quantization import auto_gptq
 
 LIBRARY = torch.library.Library("_C", "FRAGMENT")
@@ -122,9 +123,27 @@ def silu_and_mul_quant(out, x, scale):
     out.copy_(scaled_fp8_quant(torch.nn.functional.silu(gate) * up, scale)[0])
 
 
+def silu_and_mul_per_block_quant(out, input, scales, group_size, scale_ub, is_scale_transposed):
+    gate, up = input.float().chunk(2, -1)
+    blocks = (torch.nn.functional.silu(gate) * up).unflatten(-1, (-1, group_size))
+    scales.copy_(blocks.abs().amax(-1).clamp(min=1e-10) / 448)
+    out.copy_(scaled_fp8_quant(blocks, scales[..., None])[0].flatten(-2))
+
+
 _custom_ops.scaled_fp8_quant = scaled_fp8_quant
 LIBRARY.define("silu_and_mul_quant(Tensor(a!) out, Tensor x, Tensor scale) -> ()")
 LIBRARY.impl("silu_and_mul_quant", silu_and_mul_quant, "CompositeExplicitAutograd")
+LIBRARY.define(
+    "silu_and_mul_per_block_quant(Tensor(a!) out, Tensor input, Tensor(b!) scales, int group_size,"
+    " Tensor? scale_ub, bool is_scale_transposed) -> ()"
+)
+LIBRARY.impl(
+    "silu_and_mul_per_block_quant", silu_and_mul_per_block_quant, "CompositeExplicitAutograd"
+)
+# As on a GPU, a gate quantises for the layer after it.
+fused._FUSED_ACT_QUANT[fused.SiluAndMul, fused.kFp8Dynamic128Sym] = (
+    fused._silu_and_mul_fp8_dynamic_128
+)
 # These answer as on an H100. vLLM asks them before the plug-in has its turn.
 linear.prefers_humming = lambda *_: True
 auto_gptq.verify_marlin_supported = lambda **_: None
