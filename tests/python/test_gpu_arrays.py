@@ -82,8 +82,8 @@ def test_devices_must_match():
         gemmloom.matmul(torch.ones(4, 4, device="cuda"), torch.ones(4, 4))
 
 
-@pytest.mark.parametrize(("n", "k"), [(4096, 4096), (576, 1536)])
-def test_batch_invariant_row_has_one_set_of_bits(n, k):
+@pytest.mark.parametrize(("n", "k", "must_split"), [(4096, 4096, False), (576, 1536, True)])
+def test_batch_invariant_row_has_one_set_of_bits(n, k, must_split):
     torch.manual_seed(0)
     x, weight = (torch.randn(rows, k, device="cuda", dtype=torch.bfloat16) for rows in (4096, n))
 
@@ -98,8 +98,9 @@ def test_batch_invariant_row_has_one_set_of_bits(n, k):
 
     invariant = rows(1, batch_invariant=True)
     assert (invariant == invariant[0]).all()
-    plain = rows(1365)
-    assert (plain != plain[0]).any(), "this shape would pass without the option"
+    if must_split:  # too few tiles for the SMs, whatever the cost model's constants
+        plain = rows(1365)
+        assert (plain != plain[0]).any(), "this shape would pass without the option"
 
 
 @pytest.mark.parametrize(
