@@ -214,6 +214,22 @@ TEST(Summary, FindsWrongResultsAndRegressionsAgainstABaseline) {
   EXPECT_TRUE(has_finding({wrong}));
 }
 
+TEST(Summary, FindsNoRegressionWithinTheNoise) {
+  Result result = result_of("a", 97, true);
+  result.outcomes[0].noise = 0.02;
+  EXPECT_TRUE(has_finding({result}));
+  result.outcomes[1].noise = 0.02;
+  EXPECT_FALSE(has_finding({result}));
+  EXPECT_EQ(summarize({result}).at(0).neutral, 1);
+}
+
+TEST(Summary, ThePlaceInTheOrderCancels) {
+  const std::vector<Time> first = {{103, 0.01}, {200, 0.04}}, second = {{206, 0.02}, {100, 0.03}};
+  const std::vector<Time> both = with_reversed(first, second);
+  EXPECT_EQ(both.at(1).microseconds / both.at(0).microseconds, 2);
+  EXPECT_THAT((std::array{both[0].noise, both[1].noise}), ElementsAre(0.03, 0.04));
+}
+
 TEST(Results, ReadBackAsASheetWithTextAsText) {
   Result result = result_of("a \"b\",\nc", 150);
   result.row.name = "=1+1";

@@ -108,8 +108,7 @@ bool still_works(Device& device) {
 
 bool differs_from_baseline(const std::vector<Outcome>& outcomes) {
   return std::ranges::any_of(outcomes, [&](const Outcome& peer) {
-    return peer.contender.baseline &&
-           change_of(speedup(outcomes.front(), peer).value_or(1)) != Change::neutral;
+    return peer.contender.baseline && change_of(outcomes.front(), peer) != Change::neutral;
   });
 }
 
@@ -133,6 +132,10 @@ Change change_of(double speedup, double noise) {
   return speedup > 1 + band   ? Change::improved
          : speedup < 1 - band ? Change::regressed
                               : Change::neutral;
+}
+
+Change change_of(const Outcome& ours, const Outcome& peer) {
+  return change_of(speedup(ours, peer).value_or(1), ours.noise + peer.noise);
 }
 
 Contest::Contest(Device& device, const SheetRow& row, const std::vector<Contender>& contenders,
@@ -220,12 +223,18 @@ std::vector<Outcome> Contest::hold(const Method& method) const {
   if (stand_in) prepare_for_timing(*stand_in);
   Schedule schedule = stage ? schedule_for(row_.multiply_adds()) : schedule_for(problem);
   schedule = {method.turn_ms.value_or(schedule.turn_ms), method.rounds.value_or(schedule.rounds)};
-  for (int time = 0; time == 0 || (time == 1 && differs_from_baseline(outcomes)); ++time) {
-    const std::vector<Time> times = time_sides(fixture, sides, schedule);
+  const auto record = [&](const std::vector<Time>& times) {
     for (std::size_t i = 0; i < times.size(); ++i) {
       runners[i]->microseconds = times[i].microseconds;
       runners[i]->noise = times[i].noise;
     }
+  };
+  const std::vector<Time> times = time_sides(fixture, sides, schedule);
+  record(times);
+  if (differs_from_baseline(outcomes)) {
+    // At the power cap, one place in the order can lose every time, even between equal kernels.
+    std::ranges::reverse(sides);
+    record(with_reversed(times, time_sides(fixture, sides, schedule)));
   }
   return outcomes;
 }

@@ -50,7 +50,9 @@ enum class Change { improved, neutral, regressed };
 std::string_view name_of(Change change);
 /// How far from 1 a speedup is still neutral: 1%, or the noise if that is more.
 double neutral_band(double noise);
-Change change_of(double speedup, double noise = 0);
+Change change_of(double speedup, double noise);
+/// Neutral if either was not timed.
+Change change_of(const Outcome& ours, const Outcome& peer);
 
 class Contest {
  public:

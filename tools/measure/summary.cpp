@@ -89,8 +89,9 @@ std::vector<GroupSummary> summarize(const std::vector<Result>& results) {
   std::vector<GroupSummary> groups;
   for (const Result& result : results) {
     for (const Outcome& peer : peers_of(result)) {
-      const std::optional<double> ratio = speedup(result.outcomes.front(), peer);
-      if (ratio) find_group(groups, result.row, peer.label()).add(*ratio, change_of(*ratio));
+      const Outcome& ours = result.outcomes.front();
+      if (const std::optional<double> ratio = speedup(ours, peer))
+        find_group(groups, result.row, peer.label()).add(*ratio, change_of(ours, peer));
     }
   }
   return groups;
@@ -99,9 +100,8 @@ std::vector<GroupSummary> summarize(const std::vector<Result>& results) {
 bool has_finding(const std::vector<Result>& results) {
   return std::ranges::any_of(results, [](const Result& result) {
     return std::ranges::any_of(result.outcomes, [&](const Outcome& outcome) {
-      const double ratio = speedup(result.outcomes.front(), outcome).value_or(1);
-      return outcome.wrong() ||
-             (outcome.contender.baseline && change_of(ratio) == Change::regressed);
+      return outcome.wrong() || (outcome.contender.baseline &&
+                                 change_of(result.outcomes.front(), outcome) == Change::regressed);
     });
   });
 }

@@ -44,6 +44,15 @@ Time time_of(std::vector<double> rounds) {
   return {mean, (rounds[count - 1 - count / 5] - rounds[count / 5]) / 2 / mean};
 }
 
+std::vector<Time> with_reversed(std::vector<Time> times, std::span<const Time> reversed) {
+  for (std::size_t i = 0; i < times.size(); ++i) {
+    const Time& again = reversed[times.size() - 1 - i];
+    times[i] = {(times[i].microseconds + again.microseconds) / 2,
+                std::max(times[i].noise, again.noise)};
+  }
+  return times;
+}
+
 std::vector<std::size_t> order_of_turns(std::size_t sides, int round) {
   std::vector<std::size_t> order(sides);
   std::iota(order.begin(), order.end(), 0);

@@ -38,6 +38,10 @@ struct Time {
 /// `rounds` must not be empty.
 Time time_of(std::vector<double> rounds);
 
+/// Joins two timings of the same sides, the second in the opposite order: their mean time, and
+/// their greater noise.
+std::vector<Time> with_reversed(std::vector<Time> times, std::span<const Time> reversed);
+
 /// Each odd round reverses the one before, which cancels a steady drift.
 std::vector<std::size_t> order_of_turns(std::size_t sides, int round);
 
