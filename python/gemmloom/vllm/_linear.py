@@ -92,7 +92,7 @@ class GemmloomFp8BlockKernel(_Kernel, _compat.Fp8BlockLinearKernel):
     """Activations come as floats, unless the layer before has quantised them."""
 
     scheme = "block FP8"
-    apply_input_quant = False  # ours is quicker than vLLM's, even where that is fused with a norm
+    apply_input_quant = False  # ours is quicker than vLLM's, even one fused with a norm
 
     @classmethod
     def can_implement(cls, config: Any) -> Verdict:
