@@ -167,7 +167,7 @@ class Tune final : public Command {
     const Outcome& present = final.front();
     const Outcome& fastest = *std::ranges::min_element(final, {}, &Outcome::microseconds);
     const double gain = speedup(fastest, present).value_or(1);
-    const bool wins = change_of(gain, fastest.noise + present.noise) == Change::improved;
+    const bool wins = change_of(fastest, present) == Change::improved;
     const Outcome& winner = wins ? fastest : present;
 
     const TuningEntry entry{device.chip().name, job.key, winner.contender.request, device.name(),

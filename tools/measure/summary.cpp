@@ -88,8 +88,8 @@ Json record_of(const GroupSummary& group) {
 std::vector<GroupSummary> summarize(const std::vector<Result>& results) {
   std::vector<GroupSummary> groups;
   for (const Result& result : results) {
+    const Outcome& ours = result.outcomes.front();
     for (const Outcome& peer : peers_of(result)) {
-      const Outcome& ours = result.outcomes.front();
       if (const std::optional<double> ratio = speedup(ours, peer))
         find_group(groups, result.row, peer.label()).add(*ratio, change_of(ours, peer));
     }
